@@ -78,7 +78,7 @@ class Pipeline:
         findings = _probabilities(self.default.manifest, seen)
         outputs = seen if session is self.default else session.run(shown.pixels[box])
         probabilities = _probabilities(session.manifest, outputs)
-        maps = (over_whole(heatmap, box, film.pixels.shape) for heatmap in outputs["heatmaps"])
+        maps = over_whole(outputs["heatmaps"], box, film.pixels.shape)
         heatmaps = dict(zip(session.manifest.labels, maps, strict=True))
         aside = _disagreement(session.manifest, likeliest(probabilities), findings)
         if task is Task.BINARY:

@@ -18,14 +18,21 @@ def inside_margins(pixels: Grey) -> Box:
     return rows, _filled(pixels[rows].T)
 
 
-def over_whole(heatmap: NDArray[np.float32], box: Box, shape: tuple[int, ...]) -> NDArray[np.float32]:
-    """A heatmap of the part in `box`, as one with as many cells for the whole film."""
+def over_whole(heatmaps: NDArray[np.float32], box: Box, shape: tuple[int, ...]) -> NDArray[np.float32]:
+    """A stack of heatmaps of the part in `box`, as ones with as many cells for the whole film."""
     if all(part == slice(0, length) for part, length in zip(box, shape, strict=True)):
-        return heatmap
-    whole = np.zeros(shape, np.float32)
-    whole[box] = cv2.resize(heatmap, whole[box].shape[::-1])
-    cells = cv2.resize(whole, heatmap.shape[::-1], interpolation=cv2.INTER_AREA)
-    return np.asarray(cells / (cells.max() or 1), np.float32)
+        return heatmaps
+    down, across = map(_shares, heatmaps.shape[1:], box, shape)
+    moved = down @ heatmaps @ across.T
+    peaks = moved.max((1, 2), keepdims=True)
+    return np.asarray(moved / np.where(peaks, peaks, 1), np.float32)
+
+
+def _shares(cells: int, part: slice, length: int) -> NDArray[np.float32]:
+    """Along one axis, how much each cell of the whole (rows) takes from each cell of `part` (columns)."""
+    pixels = np.zeros((length, cells), np.float32)
+    pixels[part] = cv2.resize(np.eye(cells, dtype=np.float32), (cells, len(pixels[part])))
+    return np.asarray(cv2.resize(pixels, (cells, cells), interpolation=cv2.INTER_AREA), np.float32)
 
 
 def _filled(lines: Grey) -> slice:
