@@ -116,6 +116,14 @@ def test_other_layouts(tmp_path, expected):
     assert listed(tmp_path, make_splits=False) == expected
 
 
+def test_links_are_followed_but_not_back_into_a_folder_above(tmp_path):
+    touch(tmp_path, "data/covid/1.png", "elsewhere/2.png")
+    (tmp_path / "data/normal").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "data/covid/all").symlink_to(tmp_path / "data")
+    found = listed(tmp_path / "data", make_splits=False)
+    assert found == {"covid/1.png": ("covid", ""), "normal/2.png": ("normal", "")}
+
+
 @pytest.mark.parametrize("others", ["normal/1.png", "train/normal/1.png"])
 def test_a_film_outside_the_folders_is_named(tmp_path, others):
     touch(tmp_path, others, "stray.png")

@@ -38,10 +38,9 @@ def read_folders(root: Path) -> list[Record]:
 
 def _films(root: Path) -> Iterator[Parts]:
     for folder, folders, files in os.walk(root, onerror=_reraise, followlinks=True):
-        folders[:] = [
-            name for name in folders if not (_is_clutter(name) or name.casefold().endswith("masks"))
-        ]
-        above = Path(folder).relative_to(root).parts
+        here = Path(folder)
+        folders[:] = [name for name in folders if _may_hold_films(here / name)]
+        above = here.relative_to(root).parts
         for name in files:
             if not (_is_clutter(name) or name.casefold().endswith(_DOCUMENTS)):
                 yield *above, name
@@ -49,6 +48,12 @@ def _films(root: Path) -> Iterator[Parts]:
 
 def _reraise(error: OSError) -> None:
     raise error
+
+
+def _may_hold_films(folder: Path) -> bool:
+    """A link back to a folder above would list every film again and again, under this one's label."""
+    loops = folder.is_symlink() and any(map(folder.samefile, folder.absolute().parents))
+    return not (loops or _is_clutter(folder.name) or folder.name.casefold().endswith("masks"))
 
 
 def _is_clutter(name: str) -> bool:
