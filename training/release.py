@@ -21,6 +21,11 @@ from training.export.bundling import compare, export
 from training.network import Network
 from training.runs import NETWORK
 
+MOST_DRIFT = 0.05
+"""The mean gap between PyTorch's and the bundle's probabilities past which a graph is not good enough."""
+
+_IN_FLOAT = "Its activations lose too much in int8, so a CPU computes them in float, which is slower."
+
 
 def release(
     run: Path,
@@ -54,20 +59,28 @@ def release(
         thresholds=unfitted if network.triage else None,
         training=training,
     )
+    ranges, checks = (_sample(part, samples, network.input_size) for part in (train, val or train))
     with tempfile.TemporaryDirectory() as draft:
-        bundle = export(network, Path(draft), manifest, _sample(train, samples, network.input_size))
-        if network.triage:
-            fitter = Fitter(bundle.manifest, Reader(bundle).read(val))
-            bundle = Bundle.seal(bundle.folder, fitter.fit())
-            notes = fitter.notes(bundle.manifest)
-        agreement = compare(network, bundle, _sample(val or train, samples, network.input_size))
+        for in_float in (False, True):
+            bundle = export(network, Path(draft), manifest, ranges, in_float=in_float)
+            if network.triage:
+                fitter = Fitter(bundle.manifest, Reader(bundle).read(val))
+                bundle = Bundle.seal(bundle.folder, fitter.fit())
+                notes = fitter.notes(bundle.manifest)
+            agreement = compare(network, bundle, checks)
+            if agreement.mean_probability_gap <= MOST_DRIFT:
+                break
+        else:
+            message = f"The bundle's probabilities are {agreement.mean_probability_gap:.2f} from PyTorch's."
+            raise SetupError("export_mismatch", message)
         folder.mkdir(parents=True, exist_ok=True)
         for file in MODEL_FILES:
             shutil.copyfile(bundle.folder / file, folder / file)
-    figures = {**bundle.manifest.figures, "int8": agreement}
+    int8 = {**agreement._asdict(), "activations": "float32" if in_float else "int8"}
+    figures = {**bundle.manifest.figures, "int8": int8}
     bundle = Bundle.seal(folder, bundle.manifest.model_copy(update={"figures": figures}))
     write_card(bundle)
-    return bundle, notes
+    return bundle, [*notes, _IN_FLOAT] if in_float else notes
 
 
 def _sample(films: Sequence[Record], count: int, size: int) -> Grey:

@@ -18,7 +18,7 @@ from app.inference.batching import Arrays, Batcher
 from app.inference.bundle import GRAPHS, Bundle
 from app.settings import Device
 
-__all__ = ["CPU", "CUDA", "Device", "Outputs", "Session", "load_graph"]
+__all__ = ["CPU", "CUDA", "Device", "Outputs", "Session", "load_graph", "session_options"]
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
@@ -94,14 +94,18 @@ def _open_on_gpu(bundle: Bundle) -> tuple[onnxruntime.InferenceSession, _Run]:
 
 def load_graph(bundle: Bundle, graph: str, *, threads: int = 1) -> onnxruntime.InferenceSession:
     """`graph` is a key of `GRAPHS`."""
+    path, provider = bundle.folder / GRAPHS[graph], CUDA if graph == "cuda" else CPU
+    return onnxruntime.InferenceSession(path, session_options(threads), [provider], enable_fallback=False)
+
+
+def session_options(threads: int) -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     # Without VNNI, the x86 kernel for int8 weights saturates its 16-bit sums. With it, the cure only
     # halves the speed.
     if not any(map(cv2.checkHardwareSupport, _VNNI)):
         options.add_session_config_entry("session.x64quantprecision", "1")
-    path, provider = bundle.folder / GRAPHS[graph], CUDA if graph == "cuda" else CPU
-    return onnxruntime.InferenceSession(path, options, providers=[provider], enable_fallback=False)
+    return options
 
 
 def _has_gpu() -> bool:

@@ -9,9 +9,12 @@ from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 
 from app.errors import SetupError
 from app.imaging import square
+from app.inference.bundle import Bundle
 from app.inference.manifest import Manifest
 from app.inference.session import CPU
 from tests.films import chest, leg
+from tests.training.tiny import TINY, run, write_catalog
+from training import release
 from training.encoder import Encoder
 from training.export.bundling import compare, export
 from training.fewshot.blocks import AUTOENCODER
@@ -64,9 +67,35 @@ def test_the_graphs_name_no_folder_of_this_machine(bundle):
         assert b".py" not in graph.read_bytes()
 
 
-def test_a_bundle_that_strays_from_its_network_is_an_error(network, bundle):
-    assert compare(network, bundle, FILMS)["mean_probability_gap"] < 0.01
+def test_the_comparison_notices_a_bundle_that_strays_from_its_network(network, bundle):
+    assert compare(network, bundle, FILMS).mean_probability_gap < 0.01
     other = Network(network.encoder, LABELS, input_size=SIZE)
     torch.nn.init.constant_(other.head.linear.bias[:1], 5)
+    assert compare(other, bundle, FILMS).mean_probability_gap > 0.5
+
+
+@pytest.fixture
+def too_wide_for_int8(tmp_path):
+    """A run whose features have one channel so large that eight bits leave nothing of the others."""
+    catalog = write_catalog(tmp_path / "films")
+    run("train", "plain", catalog, tmp_path, *TINY, "--epochs", "15", "--size", "32")
+    network, training = Network.load(tmp_path / "network.pt")
+    with torch.no_grad():
+        network.encoder.body.layer4[-1].bn2.bias[0] = 1e4
+        network.head.linear.weight[:, 0] = 0
+    network.save(tmp_path / "network.pt", training)
+    return "export", catalog, tmp_path, tmp_path / "wide"
+
+
+def test_a_network_that_int8_would_spoil_is_exported_in_float(too_wide_for_int8):
+    assert "in float, which is slower" in run(*too_wide_for_int8)
+    figures = Bundle.open(too_wide_for_int8[-1]).manifest.figures["int8"]
+    assert (figures["activations"], figures["same_label"]) == ("float32", 1)
+    assert figures["mean_probability_gap"] < 0.01
+
+
+def test_nothing_is_written_if_float_strays_too(too_wide_for_int8, monkeypatch):
+    monkeypatch.setattr(release, "MOST_DRIFT", -1)
     with pytest.raises(SetupError, match="from PyTorch's"):
-        compare(other, bundle, FILMS)
+        run(*too_wide_for_int8)
+    assert not too_wide_for_int8[-1].exists()

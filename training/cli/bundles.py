@@ -44,7 +44,7 @@ def export(
     for note in notes:
         echo(note)
     int8: Any = written.manifest.figures["int8"]
-    echo(f"In int8 it gives PyTorch's label to {int8['same_label']:.1%} of {int8['films']} films.")
+    echo(f"It gives PyTorch's label to {int8['same_label']:.1%} of {int8['films']} films.")
     _say_how_to_serve(written)
 
 

@@ -1,33 +1,44 @@
 """Write a network as a bundle, and hold the bundle against PyTorch."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 import onnxruntime
 import torch
-from pydantic import JsonValue
+from numpy.typing import NDArray
 
-from app.errors import SetupError
+from app.cores import usable_cores
 from app.imaging import Grey
 from app.inference.bundle import GRAPHS, Bundle
 from app.inference.manifest import Manifest
-from app.inference.session import CPU, Session
+from app.inference.session import CPU, Session, session_options
 from training.encoder import standardise
 from training.export.files import write_bundle
 from training.export.graphs import COARSE, FINE, class_graph, encoder_graph, input_graph, join, triage_graph
-from training.export.precision import to_half, to_int8
+from training.export.precision import to_float, to_half, to_int8
 from training.heads import LinearHead
 from training.network import Network
-
-MOST_DRIFT = 0.05
-"""The mean gap between PyTorch's and the bundle's probabilities past which an export has failed."""
 
 _TRIAL_FILMS, _BATCH_SIZE = 64, 16
 
 
-def export(network: Network, folder: Path, manifest: Manifest, samples: Grey) -> Bundle:
-    """`samples` are a few hundred training films at the input size, which set the int8 ranges."""
+class Agreement(NamedTuple):
+    """How closely a bundle's graph for the CPU follows its network in PyTorch."""
+
+    films: int
+    same_label: float
+    mean_probability_gap: float
+
+
+def export(
+    network: Network, folder: Path, manifest: Manifest, samples: Grey, *, in_float: bool = False
+) -> Bundle:
+    """`samples` are a few hundred training films at the input size, which set the int8 ranges.
+
+    With `in_float` only the weights are int8, and a CPU computes in float.
+    """
     network = network.cpu().eval()
     films = torch.from_numpy(samples[[0, -1]])
     with torch.no_grad():
@@ -37,17 +48,18 @@ def export(network: Network, folder: Path, manifest: Manifest, samples: Grey) ->
         heads.append(triage_graph(network.triage, *maps[-2:]))
     start = input_graph(films)
     encoder = encoder_graph(network.encoder, films, [FINE, COARSE] if network.triage else [COARSE])
-    standardised, trial = standardise(torch.from_numpy(samples)).numpy(), samples[:_TRIAL_FILMS]
-    exact = network.logits(trial, batch_size=_BATCH_SIZE).numpy()
-
-    def error(int8: onnx.ModelProto) -> float:
-        graph = join(start, int8, heads[0]).SerializeToString()
-        [logits] = onnxruntime.InferenceSession(graph, providers=[CPU]).run(["logits"], {"films": trial})
-        return float(np.square(logits - exact).mean())
-
-    # Clipping rare extremes halves a ResNet's error, and multiplies the autoencoder's.
-    int8 = min((to_int8(encoder, standardised, clip=clip) for clip in (False, True)), key=error)
-    graphs = {"cpu": join(start, int8, *heads), "cuda": join(start, to_half(encoder, int8), *heads)}
+    if in_float:
+        int8 = to_int8(encoder, standardise(films).numpy(), clip=False)
+    else:
+        # Clipping rare extremes halves a ResNet's error, and multiplies the autoencoder's.
+        standardised, trial = standardise(torch.from_numpy(samples)).numpy(), samples[:_TRIAL_FILMS]
+        exact = network.logits(trial, batch_size=_BATCH_SIZE).numpy()
+        int8 = min(
+            (to_int8(encoder, standardised, clip=clip) for clip in (False, True)),
+            key=lambda each: np.square(_logits(join(start, each, heads[0]), trial) - exact).mean(),
+        )
+    encoders = {"cpu": to_float(encoder, int8) if in_float else int8, "cuda": to_half(encoder, int8)}
+    graphs = {device: join(start, each, *heads) for device, each in encoders.items()}
     return write_bundle(folder, graphs, manifest)
 
 
@@ -62,14 +74,16 @@ def export_on_encoder(base: Bundle, head: LinearHead, folder: Path, manifest: Ma
     return write_bundle(folder, {device: join(graph, classes) for device, graph in graphs.items()}, manifest)
 
 
-def compare(network: Network, bundle: Bundle, films: Grey) -> dict[str, JsonValue]:
-    """How closely the int8 graph follows the network in float, on films that are at the input size."""
+def compare(network: Network, bundle: Bundle, films: Grey) -> Agreement:
+    """`films` are at the input size."""
     manifest, session = bundle.manifest, Session(bundle, device="cpu")
     floats = network.eval().logits(films, batch_size=_BATCH_SIZE).numpy()
     int8 = np.stack([session.run(film)["logits"] for film in films])
     exact, served = (manifest.calibration.probabilities(each, manifest.labels) for each in (floats, int8))
-    drift = float(np.abs(exact - served).max(1).mean())
-    if drift > MOST_DRIFT:
-        raise SetupError("export_mismatch", f"The bundle's probabilities are {drift:.2f} from PyTorch's.")
-    same = float((exact.argmax(1) == served.argmax(1)).mean())
-    return {"films": len(films), "same_label": round(same, 4), "mean_probability_gap": round(drift, 4)}
+    same, gap = np.mean(exact.argmax(1) == served.argmax(1)), np.abs(exact - served).max(1).mean()
+    return Agreement(len(films), round(float(same), 4), round(float(gap), 4))
+
+
+def _logits(graph: onnx.ModelProto, films: Grey) -> NDArray[np.float32]:
+    session = onnxruntime.InferenceSession(graph.SerializeToString(), session_options(usable_cores()), [CPU])
+    return np.asarray(session.run(["logits"], {"films": films})[0])

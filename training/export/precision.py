@@ -1,4 +1,4 @@
-"""The encoder in int8 for a CPU and in half precision for a GPU, over the same int8 weights."""
+"""The encoder in int8, in float or in half precision, always over the same int8 weights."""
 
 import copy
 import tempfile
@@ -37,12 +37,19 @@ def to_int8(encoder: ModelProto, samples: NDArray[np.float32], *, clip: bool) ->
         return onnx.load(path)
 
 
+def to_float(encoder: ModelProto, int8: ModelProto) -> ModelProto:
+    return _with_weights_of(int8, encoder)
+
+
 def to_half(encoder: ModelProto, int8: ModelProto) -> ModelProto:
+    return _with_weights_of(int8, convert_float_to_float16(copy.deepcopy(encoder), keep_io_types=True))
+
+
+def _with_weights_of(int8: ModelProto, encoder: ModelProto) -> ModelProto:
     """Weights are rebuilt by Cast and Mul, which ONNX Runtime folds at load, unlike DequantizeLinear."""
-    half: ModelProto = convert_float_to_float16(copy.deepcopy(encoder), keep_io_types=True)
     quantised = {tensor.name: tensor for tensor in int8.graph.initializer}
     tensors, nodes = [], []
-    for tensor in half.graph.initializer:
+    for tensor in encoder.graph.initializer:
         steps, scale = (quantised.get(f"{tensor.name}_{part}") for part in ("quantized", "scale"))
         if steps is None or scale is None or len(steps.dims) != 4:
             tensors.append(tensor)
@@ -54,9 +61,9 @@ def to_half(encoder: ModelProto, int8: ModelProto) -> ModelProto:
         nodes += [
             make_node("Cast", [steps.name], [f"{tensor.name}_steps"], to=TensorProto.FLOAT),
             make_node("Mul", [f"{tensor.name}_steps", scale.name], [f"{tensor.name}_float"]),
-            make_node("Cast", [f"{tensor.name}_float"], [tensor.name], to=TensorProto.FLOAT16),
+            make_node("Cast", [f"{tensor.name}_float"], [tensor.name], to=tensor.data_type),
         ]
-    # The converter appends the casts of the inputs, which have to come before the nodes that use them.
-    nodes += sorted(half.graph.node, key=lambda node: node.input[0] != half.graph.input[0].name)
-    graph = onnx.helper.make_graph(nodes, "half", half.graph.input, half.graph.output, tensors)
-    return onnx.helper.make_model(graph, opset_imports=half.opset_import, ir_version=half.ir_version)
+    # The half converter appends the casts of the inputs, which have to come before the nodes that use them.
+    nodes += sorted(encoder.graph.node, key=lambda node: node.input[0] != encoder.graph.input[0].name)
+    graph = onnx.helper.make_graph(nodes, "encoder", encoder.graph.input, encoder.graph.output, tensors)
+    return onnx.helper.make_model(graph, opset_imports=encoder.opset_import, ir_version=encoder.ir_version)
