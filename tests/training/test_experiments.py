@@ -11,13 +11,16 @@ import torch
 import torchvision
 
 from app.errors import SetupError
-from tests.training.tiny import last_stage, run, write_catalog
+from tests.films import leg, png
+from tests.training.tiny import TINY_SSL, last_stage, run, shaded, write_catalog
 from training.data.catalog import read_catalog
 from training.data.pixels import load_films
 from training.encoder import standardise
 from training.experiments import presets
 from training.experiments.chexnet import chexnet_start
 from training.experiments.presets import Preset
+from training.experiments.report.parts import verdicts
+from training.experiments.report.ssl_transfer import _beats
 from training.experiments.scorer import Scorer
 from training.plain import train_plain
 from training.runs import Start
@@ -73,6 +76,34 @@ def test_the_first_papers_comparison_has_every_method_and_skips_what_is_finished
         run(*command, "--only", "home", "--skip", "DenseNet")
     run(*command, "--only", "home", "--skip", "DenseNet201")
     assert [*results_in(runs, "ssl-transfer")["backbones"]] == ["ResNet18"]
+    assert "| DenseNet201 | not run (0.927) |" in (runs / "results.md").read_text()
+
+
+def test_the_papers_recipe_needs_its_own_encoder_and_says_what_that_saw(tmp_path):
+    catalog, out = write_catalog(tmp_path / "films", foreign=3), tmp_path / "recipe"
+    run("train", "ssl", catalog, tmp_path / "cross", *TINY_SSL, "--epochs", "1")
+    run("train", "ssl", catalog, tmp_path / "transfer", *TINY_SSL, "--epochs", "1", "--pretrained")
+    films = (catalog, out, "--only", "home", "--foreign", catalog, "--foreign-only", "elsewhere")
+    command = ("reproduce", "ssl-recipe", *films, "--epochs", "1", "--size", "32", "--start")
+    with pytest.raises(SetupError, match="from ImageNet weights"):
+        run(*command, tmp_path / "cross")
+    run(*command, tmp_path / "transfer")
+
+    scores, page = results_in(out, "ssl-recipe")["scores"], (out / "results.md").read_text()
+    assert "19 films without their labels, 3 of them from the foreign collection" in page
+    assert f"{scores['harmonic_mean'][0]:.3f} (0.985)" in page
+    assert (out / "network.pt").exists()
+
+
+@pytest.mark.parametrize(
+    ("rival", "verdict"), [(0.5, "Holds"), (0.91, "Too close to tell"), (0.99, "**Does not hold**")]
+)
+def test_a_claim_is_judged_by_the_interval_over_the_test_films(rival, verdict):
+    matrix = [[90, 0, 10, 0], [0, 0, 0, 0], [10, 0, 90, 0], [0, 0, 0, 0]]
+    ours = {"harmonic_mean": [0.9, 0], "confusion": matrix}
+    assert f"| {verdict} |" in verdicts(
+        [_beats("Ours is best", ours, {"theirs": {"harmonic_mean": [rival, 0]}})]
+    )
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -98,7 +129,9 @@ def test_the_second_papers_comparison_and_a_new_disease(tmp_path, monkeypatch):
     )
     monkeypatch.setitem(presets.GENERATIVE_FSL, Preset.REDUCED, plan)
     catalog, runs = write_catalog(tmp_path / "films", ["covid", "not_covid"], train=5), tmp_path / "runs"
-    others = write_catalog(tmp_path / "others", ["normal", "measles"], val=3)
+    others = write_catalog(
+        tmp_path / "others", ["normal", "measles"], val=3, draw=lambda kind, rng: shaded(rng, ill=kind)
+    )
     run("reproduce", "generative-fsl", catalog, runs, "--unlabelled", others, "--foreign", others)
     methods = results_in(runs, "generative-fsl")["methods"]
     assert [*methods] == ["Deep-COVID", "All shots", "All shots, balanced", "5 shots", "3 shots", "2 shots"]
@@ -111,9 +144,12 @@ def test_the_second_papers_comparison_and_a_new_disease(tmp_path, monkeypatch):
     options = ("--autoencoder", runs / "autoencoder", "--shots", "2", "--draws", "2", "--report", runs)
     with pytest.raises(SetupError, match="each need films of home, and others"):
         run("reproduce", "new-disease", others, "--disease", "home", *options)
+    (others.parent / "8.png").write_bytes(png(leg()))  # One of the four test films.
     run("reproduce", "new-disease", others, "--disease", "measles", *options)
-    assert [draw["auc"] for draw in results_in(runs, "new-disease")["methods"]["Autoencoder"]] == [1, 1]
-    assert (runs / "results.md").read_text().count("has not been run") == 1
+    results = results_in(runs, "new-disease")
+    assert results["data"]["test"]["films"] == 3
+    assert [draw["auc"] for draws in results["methods"].values() for draw in draws] == [1] * 4
+    assert (runs / "results.md").read_text().count("has not been run") == 2
 
 
 def test_chexnet_weights_give_the_features_that_they_give_in_torchvision(tmp_path):

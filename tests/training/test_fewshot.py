@@ -6,12 +6,12 @@ import torch
 from PIL import Image
 
 from app.errors import SetupError
-from app.imaging import decode, square
+from app.imaging import decode
 from app.inference.bundle import SHIPPED, Bundle, find_bundles
 from app.inference.session import Session
 from app.pipeline import Pipeline
 from tests import films
-from tests.training.tiny import last_stage, made_up_film, run, write_catalog
+from tests.training.tiny import last_stage, made_up_film, run, shaded, write_catalog
 from training.data.draws import Draws
 from training.fewshot.layers import TwoLayers
 from training.network import Network
@@ -79,15 +79,6 @@ def test_weighted_sampling_evens_the_classes(balanced, rare):
     stage = TwoLayers(torch.eye(40), [0] * 36 + [1] * 4, FewShotSchedule(balanced=balanced))
     draws = Draws(stage.example, films=40, count=40, seed=(0, 0), weights=stage.weights)
     assert sum(target for _, target in draws) == rare
-
-
-def shaded(rng, *, ill):
-    """The one real chest, a little reframed, and perhaps with a shadow over an upper lobe."""
-    chest = square(films.chest(), 256).astype(float)
-    rows, columns = np.ogrid[:256, :256]
-    chest += ill * 70 * np.exp(-((rows - 80) ** 2 + (columns - 85) ** 2) / 900)
-    top, left = rng.integers(8, size=2)
-    return chest.clip(0, 255).astype(np.uint8)[top : top + 248, left : left + 248]
 
 
 @pytest.fixture

@@ -6,7 +6,9 @@ import numpy as np
 from PIL import Image
 from typer.testing import CliRunner
 
+from app.imaging import square
 from app.inference.manifest import FOUR_CLASSES
+from tests.films import chest
 from training.cli import commands
 
 TINY = ("--start", "test_resnet", "--from-scratch", "--batch-size", "8")
@@ -20,7 +22,16 @@ def made_up_film(kind, rng):
     return film
 
 
-def write_catalog(folder, labels=FOUR_CLASSES, *, train=4, val=0, test=2, foreign=0):
+def shaded(rng, *, ill):
+    """The one real chest, a little reframed, and perhaps with a shadow over an upper lobe."""
+    film = square(chest(), 256).astype(float)
+    rows, columns = np.ogrid[:256, :256]
+    film += ill * 70 * np.exp(-((rows - 80) ** 2 + (columns - 85) ** 2) / 900)
+    top, left = rng.integers(8, size=2)
+    return film.clip(0, 255).astype(np.uint8)[top : top + 248, left : left + 248]
+
+
+def write_catalog(folder, labels=FOUR_CLASSES, *, train=4, val=0, test=2, foreign=0, draw=made_up_film):
     """So many films of each label. The foreign ones are normal, and from the collection `elsewhere`."""
     folder.mkdir(parents=True, exist_ok=True)
     mask = np.zeros((64, 64), np.uint8)
@@ -31,7 +42,7 @@ def write_catalog(folder, labels=FOUR_CLASSES, *, train=4, val=0, test=2, foreig
     films += [(2, "normal", split, "elsewhere") for split in ["train", "val"] * foreign]
     rng, rows = np.random.default_rng(0), ["path,label,split,collection,lungs,lesions"]
     for number, (kind, label, split, collection) in enumerate(films):
-        Image.fromarray(made_up_film(kind, rng)).save(folder / f"{number}.png")
+        Image.fromarray(draw(kind, rng)).save(folder / f"{number}.png")
         rows.append(f"{number}.png,{label},{split},{collection},mask.png,{'mask.png' * (label == 'covid')}")
     (folder / "films.csv").write_text("\n".join(rows))
     return folder / "films.csv"

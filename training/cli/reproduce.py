@@ -7,8 +7,9 @@ from typer import Argument, Option, Typer, echo
 
 from app.errors import SetupError
 from training.cli.bundles import default_bundle
-from training.cli.options import Catalog, Only, read_training_films, training_command
+from training.cli.options import Catalog, Only, RunFolder, read_training_films, training_command
 from training.experiments.presets import GENERATIVE_FSL, SSL_TRANSFER, Preset
+from training.schedules import PlainSchedule
 
 if TYPE_CHECKING:
     from training.data.catalog import Record
@@ -45,6 +46,28 @@ def ssl_transfer(
 
     results = compare_ssl_transfer(runs, films, others, plan, chexnet=chexnet, announce=_say)
     _publish(report or runs, {"ssl-transfer": results})
+
+
+@reproduce.command()
+@training_command
+def ssl_recipe(
+    catalog: Catalog,
+    run: RunFolder,
+    *,
+    start: Annotated[Path, Option(exists=True, help="A finished `train ssl` run.")],
+    only: Only = None,
+    foreign: Foreign,
+    foreign_only: Only = None,
+    report: Report = None,
+    schedule: PlainSchedule,
+) -> None:
+    """Li et al.'s own method alone: fine-tune a self-supervised encoder, and score it as they do."""
+    films = _read(catalog, only)
+    others = _read_foreign(foreign, foreign_only, films)
+    from training.experiments.ssl_transfer import run_recipe
+    from training.runs import Start
+
+    _publish(report or run, {"ssl-recipe": run_recipe(run, films, others, Start.of(start), schedule)})
 
 
 @reproduce.command()

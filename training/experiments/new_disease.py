@@ -12,15 +12,13 @@ import torch
 from app.errors import SetupError
 from app.inference.bundle import Bundle
 from app.inference.manifest import NORMAL
-from app.inference.session import Session
 from training.data.catalog import Record, select
-from training.data.pixels import on_all_cores, read_film
 from training.data.selection import check_names, describe, named, stratified
 from training.evaluation import metrics
 from training.evaluation.metrics import Array
 from training.fewshot.classifier import draw_shots, train_few_shot
 from training.fewshot.frozen import Frozen
-from training.fewshot.probe import fit_probe
+from training.fewshot.probe import encode, fit_probe
 from training.runs import Start
 from training.schedules import FewShotSchedule
 
@@ -44,23 +42,22 @@ def compare_encoders(
     schedule = FewShotSchedule(size=stage["schedule"]["size"])
     check_names([disease], films)
     ill_films = set(named(films, [disease]))
-    val = [replace(f, label=_DISEASE if f in ill_films else _REST) for f in select(films, splits=["val"])]
-    test = select(films, splits=["test"])
+    val, test = (select(films, splits=[split]) for split in ("val", "test"))
     test = named(test, [disease]) + stratified(named(test, without=[disease]), lambda _: _MOST_OF_A_LABEL, 0)
+    passed = {f.path: seen for f, seen in encode(base, val + test).items() if isinstance(seen, np.ndarray)}
+    val = [replace(f, label=_DISEASE if f in ill_films else _REST) for f in val if f.path in passed]
+    test = [film for film in test if film.path in passed]
     ill = np.array([film in ill_films for film in test])
     if len({film.label for film in val}) < 2 or ill.all() or not ill.any():
-        raise SetupError(
-            "wrong_classes", f"The val and test splits each need films of {disease}, and others."
-        )
+        message = f"The val and test splits each need films of {disease}, and others, that the gate passes."
+        raise SetupError("wrong_classes", message)
     lessons = [draw_shots(val, shots, seed) for seed in range(draws)]
     abnormal = ill | np.array([film.label != NORMAL for film in test])
 
-    session, frozen = Session(base, device="cpu"), Frozen(start, schedule.size)
+    frozen = Frozen(start, schedule.size)
 
     def features(films: Sequence[Record]) -> Array:
-        return np.stack(
-            on_all_cores(lambda f: session.run(read_film(f.path).pixels)["features"], films, "Encoding")
-        )
+        return np.stack([passed[film.path] for film in films])
 
     def scores(chances: Array) -> dict[str, float]:
         matrix = metrics.confusion(~ill, chances < 0.5, 2)

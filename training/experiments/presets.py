@@ -8,7 +8,7 @@ from typing import Self
 from app.errors import SetupError
 from training.schedules import RESNET50, AutoencoderSchedule, FewShotSchedule, PlainSchedule, SslSchedule
 
-RESNET18 = "resnet18.a1_in1k"
+RESNET18 = "resnet18.tv_in1k"
 BACKBONES = {
     "ResNet18": RESNET18,
     "ResNet50": RESNET50,
@@ -63,9 +63,9 @@ SSL_TRANSFER = {
     Preset.REDUCED: SslTransferPlan(
         name=Preset.REDUCED,
         architecture=RESNET18,
-        ssl=SslSchedule(epochs=2, batch_size=64, learning_rate=0.0075, moving_average=0.99),
-        fine_tuning=PlainSchedule(epochs=3, batch_size=64, learning_rate=0.0075, size=128),
-        shortest_epoch=1024,
+        ssl=SslSchedule(epochs=2, batch_size=64, learning_rate=0.0075, moving_average=0.99, view_size=96),
+        fine_tuning=PlainSchedule(epochs=2, batch_size=64, learning_rate=0.0075, size=128),
+        shortest_epoch=2048,
     ),
 }
 GENERATIVE_FSL = {

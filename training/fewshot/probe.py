@@ -22,6 +22,9 @@ from training.evaluation.metrics import proportion
 from training.export.bundling import export_on_encoder
 from training.heads import PooledHead
 
+Encoded = NDArray[np.float32] | FilmError
+"""A film's features, or why it was refused."""
+
 _LOOSENESS = 10.0
 """The inverse of the penalty on the weights, for features that are centred and of length about one."""
 
@@ -58,7 +61,11 @@ def teach(base: Bundle, films: Sequence[Record], folder: Path, *, version: str) 
         raise SetupError("too_few_films", f"Each class needs two films or more, and {label} has one.")
     if name == base.manifest.name:
         raise SetupError("bad_option", f"A model named {name} would replace the one that sets priority.")
-    features, targets = _features(base, films), np.array([classes.index(film.label) for film in films])
+    encoded = encode(base, films)
+    features, targets = (
+        np.stack([_features(film, encoded[film]) for film in films]),
+        np.array([classes.index(film.label) for film in films]),
+    )
     right = _cross_validate(features, targets, folds=min(fewest, 10))
     encoder = f"{base.manifest.name} {base.manifest.version}"
     manifest = Manifest(
@@ -75,17 +82,23 @@ def teach(base: Bundle, films: Sequence[Record], folder: Path, *, version: str) 
     return bundle
 
 
-def _features(base: Bundle, films: Sequence[Record]) -> NDArray[np.float32]:
-    """Through the gate, so that the model learns from what it will be given."""
+def encode(base: Bundle, films: Sequence[Record]) -> dict[Record, Encoded]:
+    """Through the gate, so that a model learns from what it will be given."""
     pipeline = Pipeline({base.manifest.name: base}, device="cpu", default=base.manifest.name)
 
-    def encode(film: Record) -> NDArray[np.float32]:
+    def features(film: Record) -> Encoded:
         try:
             return pipeline.assess(read_film(film.path)).outputs["features"]
-        except FilmError as error:
-            raise SetupError("refused_film", f"{film.path}: {error}") from error
+        except FilmError as refusal:
+            return refusal
 
-    return np.stack(on_all_cores(encode, films, "Encoding films"))
+    return dict(zip(films, on_all_cores(features, films, "Encoding films"), strict=True))
+
+
+def _features(film: Record, encoded: Encoded) -> NDArray[np.float32]:
+    if isinstance(encoded, FilmError):
+        raise SetupError("refused_film", f"{film.path}: {encoded}") from encoded
+    return encoded
 
 
 def _cross_validate(

@@ -5,11 +5,17 @@ import re
 from pathlib import Path
 from typing import Any
 
-from training.experiments.report import generative_fsl, new_disease, ssl_transfer
+from training.experiments.report import generative_fsl, new_disease, ssl_recipe, ssl_transfer
 
 RESULTS, PAGE, FIGURES = "results.json", "results.md", "figures"
 
-_SECTIONS = {"ssl-transfer": ssl_transfer, "generative-fsl": generative_fsl, "new-disease": new_disease}
+_SECTIONS = {
+    "ssl-transfer": ssl_transfer,
+    "ssl-recipe": ssl_recipe,
+    "generative-fsl": generative_fsl,
+    "new-disease": new_disease,
+}
+_NOT_RUN = "**This has not been run.**\n"
 _OPENING = """\
 # Results
 
@@ -18,7 +24,8 @@ Both papers' comparisons, run again. `cxr-triage reproduce report` generates thi
 The shipped models' own figures are in their model cards.
 
 "Foreign" is a column that the papers lack: the share of another hospital's pre-pandemic films that a method
-calls COVID. It would be zero for a method that had learned only the disease.
+calls COVID. It would be zero for a method that had learned only the disease, but also for one that never says
+COVID, so read it beside sensitivity.
 """
 
 
@@ -31,9 +38,10 @@ def publish(folder: Path, new: dict[str, Any]) -> Path:
         r"\[[-\d\s.,e]+\]", lambda row: json.dumps(json.loads(row[0])), json.dumps(results, indent=1)
     )
     file.write_text(rows_on_one_line + "\n", encoding="utf-8")
+    parts = [_OPENING]
     for name, section in _SECTIONS.items():
+        parts += [f"## {section.TITLE}\n", section.text(results[name]) if name in results else _NOT_RUN]
         for title, figure in section.figures(results[name]).items() if name in results else ():
             figure.savefig(folder / FIGURES / f"{title}.png")
-    parts = [_OPENING, *(section.text(results.get(name)) for name, section in _SECTIONS.items())]
     (folder / PAGE).write_text("\n".join(parts), encoding="utf-8")
     return folder / PAGE

@@ -11,6 +11,7 @@ from training.experiments.report.parts import (
     HEADINGS,
     Claim,
     counted,
+    exceeds,
     foreign,
     plot_draws,
     spread,
@@ -18,13 +19,11 @@ from training.experiments.report.parts import (
 )
 
 _MEASURES = ("sensitivity", "specificity", "f1", "accuracy", "mcc", "auc", "foreign_called_covid")
-_TITLE = "## Generative few-shot learning (Kadam and Vaidya)"
+TITLE = "Generative few-shot learning (Kadam and Vaidya)"
 _BASELINE, _BALANCED = "Deep-COVID", "All shots, balanced"
 
 
-def text(results: Mapping[str, Any] | None) -> str:
-    if results is None:
-        return f"{_TITLE}\n\n**This comparison has not been run.**\n"
+def text(results: Mapping[str, Any]) -> str:
     plan, data, methods = results["plan"], results["data"], results["methods"]
     first, second = plan["autoencoder"], plan["classifier"]
     setup = [
@@ -46,8 +45,6 @@ def text(results: Mapping[str, Any] | None) -> str:
     ]
     rows = ((name, *(_cell(draws, measure) for measure in _MEASURES)) for name, draws in methods.items())
     return f"""\
-{_TITLE}
-
 {markdown_table(("", f"Here (`{plan['name']}` preset)", "The paper"), setup)}
 
 A film is called COVID from a probability of 0.5. One run has its 95% interval over the test films; the rows
@@ -99,8 +96,8 @@ def _cell(draws: list[dict[str, Any]], measure: str) -> str:
 def _claims(methods: Mapping[str, Any]) -> Iterator[Claim]:
     ours, theirs = methods[_BALANCED][0], methods[_BASELINE][0]
     for measure in ("specificity", "f1", "accuracy"):
-        (own, low, high), other = ours[measure], theirs[measure][0]
-        holds = None if low <= other <= high else own > other
+        (_, low, high), other = ours[measure], theirs[measure][0]
+        holds = exceeds(low, high, other)
         evidence = f"{_cell([ours], measure)} balanced, against {other:.3f}"
         yield f"{HEADINGS[measure]} with all shots beats Deep-COVID's", holds, evidence
     best = max(ours["sweep"], key=lambda row: row[1] + row[2])[0]

@@ -8,23 +8,19 @@ from matplotlib.figure import Figure
 from training.evaluation.markup import markdown_table
 from training.experiments.report.parts import HEADINGS, plot_draws, spread
 
-_TITLE = "## A new disease from a few films"
+TITLE = "A new disease from a few films"
 
 
-def text(results: Mapping[str, Any] | None) -> str:
-    if results is None:
-        return f"{_TITLE}\n\n**This comparison has not been run.**\n"
+def text(results: Mapping[str, Any]) -> str:
     methods, ill, disease = results["methods"], results["data"]["ill"], results["disease"]
     others, draws = results["data"]["test"]["films"] - ill, len(methods["Autoencoder"])
     measures = methods["Autoencoder"][0]
     rows = ((name, *(spread([run[m] for run in runs]) for m in measures)) for name, runs in methods.items())
     return f"""\
-{_TITLE}
-
 The films of `{disease}` against all others, from {results["shots"]} films of each: the mean and deviation of
 {draws} draws from the `val` split. Both encoders get the same draws, and are scored on {ill} `test` films of
 the disease and {others} others, at most 100 of a label. The default model is `{results["encoder"]}`, with the
-classifier that `teach` fits.
+classifier that `teach` fits. Films that its gate refuses are left out.
 
 {markdown_table(("Encoder", *map(HEADINGS.__getitem__, measures)), rows)}
 

@@ -31,6 +31,11 @@ def verdicts(claims: Iterable[Claim]) -> str:
     return markdown_table(("The paper's claim", "Here", "Evidence"), rows)
 
 
+def exceeds(low: float, high: float, rival: float) -> bool | None:
+    """Whether a figure with this interval is above a rival's."""
+    return None if low <= rival <= high else rival < low
+
+
 def spread(values: Sequence[float]) -> str:
     return f"{np.mean(values):.3f} ± {np.std(values, ddof=len(values) > 1):.3f}"
 

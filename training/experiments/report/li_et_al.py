@@ -1,0 +1,66 @@
+"""Tables 2 and 3 of Li et al., and how our runs are set beside them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from training.evaluation.markup import markdown_table
+from training.experiments.report.parts import HEADINGS, counted, foreign
+
+Published = Mapping[str, tuple[float | None, ...]]
+
+_THEIRS = ("sensitivity", "specificity", "harmonic_mean", "auc", "accuracy")
+_OURS = (*_THEIRS, "reweighted_accuracy", "foreign_called_covid")
+PROPOSED = "SSL transfer"
+TABLE_2: Published = {
+    PROPOSED: (0.972, 0.997, 0.985, 0.999, 0.953),
+    "Transfer": (0.944, 0.994, 0.968, 0.997, 0.936),
+    "Cross": (0.923, 0.991, 0.955, 0.995, 0.908),
+    "BYOL": (0.895, 0.987, 0.939, 0.991, 0.894),
+    "SimSiam": (0.794, 0.972, 0.874, 0.972, 0.849),
+    "SimCLR": (0.778, 0.965, 0.862, 0.996, 0.876),
+    "PIRL-Jigsaw": (0.685, 0.973, 0.804, 0.954, 0.821),
+    "PIRL-Rotation": (0.760, 0.962, 0.849, 0.960, 0.817),
+    "From scratch": (0.665, 0.954, 0.783, 0.935, 0.774),
+}
+TABLE_3: Published = {
+    "ResNet18": (0.934, 0.955, 0.944, None, 0.934),
+    "ResNet50": (0.930, 0.955, 0.942, None, 0.930),
+    "ResNet101": (0.930, 0.951, 0.940, None, 0.930),
+    "InceptionV3": (0.935, 0.955, 0.945, None, 0.935),
+    "DenseNet201": (0.927, 0.954, 0.940, None, 0.927),
+    "CheXNet": (0.932, 0.955, 0.943, None, 0.932),
+}
+
+
+def differences(name: str, data: Mapping[str, Any], stages: Mapping[str, Any]) -> str:
+    """`stages` has the `architecture`, and the schedules `ssl` and `fine_tuning`."""
+    ssl, tuning = stages["ssl"], stages["fine_tuning"]
+    rows = [
+        ("Training films", counted(data["train"]), "80% of 21,165"),
+        ("Test films", counted(data["test"]), "20%, drawn at random"),
+        ("Foreign films", foreign(data["foreign"]), "none"),
+        ("Encoder", f"`{stages['architecture']}`", "ResNet50"),
+        ("Self-supervised stage", _schedule(ssl, ssl["view_size"]), "40 epochs at 128 px, batches of 256"),
+        ("Fine-tuning", _schedule(tuning, tuning["size"]), "30 epochs, batches of 256"),
+    ]
+    return markdown_table(("", name, "The paper"), rows)
+
+
+def beside_the_paper(ours: Mapping[str, Any], theirs: Published) -> str:
+    """A row for each of theirs, whether it was run or not."""
+
+    def cell(name: str, measure: str) -> str:
+        given = dict(zip(_THEIRS, theirs[name], strict=True)).get(measure)
+        bracket = f" ({given:.3f})" if given else ""
+        if name not in ours:
+            return f"not run{bracket}"
+        mean, deviation = ours[name][measure]
+        return f"{mean:.3f}" + (f" ± {deviation:.3f}" if deviation else "") + bracket
+
+    rows = ((name, *(cell(name, measure) for measure in _OURS)) for name in theirs)
+    return markdown_table(("Method", *map(HEADINGS.__getitem__, _OURS)), rows)
+
+
+def _schedule(schedule: Mapping[str, Any], size: int) -> str:
+    length = f" of {films:,} films" if (films := schedule["films_per_epoch"]) else ""
+    return f"{schedule['epochs']} epochs{length} at {size} px, batches of {schedule['batch_size']}"
