@@ -13,7 +13,8 @@ from app.imaging import Film
 from app.imaging.margins import Box, inside_margins, over_whole
 from app.inference.bundle import Bundle
 from app.inference.manifest import COVID, FOUR_CLASSES, NORMAL, NOT_COVID, Manifest
-from app.inference.session import Device, Outputs, Session
+from app.inference.session import Outputs, Session
+from app.settings import Device
 from app.triage import Involvement, Triage, in_words, likeliest, measure_involvement, triage
 
 DEFAULT_MODEL = "ssl-transfer"
@@ -75,9 +76,9 @@ class Pipeline:
         session = self.choose(task=task, model=model)
         box = inside_margins(film.pixels)
         shown, seen = self._gate(film, box)
-        findings = _probabilities(self.default.manifest, seen)
+        findings = self.default.manifest.probabilities(seen["logits"])
         outputs = seen if session is self.default else session.run(shown.pixels[box])
-        probabilities = _probabilities(session.manifest, outputs)
+        probabilities = session.manifest.probabilities(outputs["logits"])
         maps = over_whole(outputs["heatmaps"], box, film.pixels.shape)
         heatmaps = dict(zip(session.manifest.labels, maps, strict=True))
         aside = _disagreement(session.manifest, likeliest(probabilities), findings)
@@ -111,11 +112,6 @@ class Pipeline:
         outputs = self.default.run(film.pixels[box])
         view = judge_view(outputs["view"], outputs["lungs"], frontal_from=self._thresholds.frontal_from)
         return view, outputs
-
-
-def _probabilities(manifest: Manifest, outputs: Outputs) -> dict[str, float]:
-    values = manifest.calibration.probabilities(outputs["logits"], manifest.labels)
-    return dict(zip(manifest.labels, values.tolist(), strict=True))
 
 
 def _involvement(film: Film, outputs: Outputs) -> Involvement:

@@ -8,7 +8,7 @@ from app.errors import ChoiceError
 from app.imaging import overlay_jpeg
 from app.inference.manifest import COVID, NORMAL, NOT_COVID
 from app.pipeline import Assessment, Pipeline, Task
-from app.triage import NOT_LOOKED_FOR, Priority, in_words
+from app.triage import NOT_LOOKED_FOR, Priority, in_percent, in_words
 
 
 class ModelName(BaseModel):
@@ -83,11 +83,11 @@ def check_choice(
 def caption(assessment: Assessment, *, explain: str | None = None) -> str:
     """Names the priority and the class explained, which is the likeliest unless `explain` names another."""
     label = explain or assessment.label
-    likely = min(assessment.probabilities[label], 0.99)
+    likely = in_percent(assessment.probabilities[label])
     default, name = assessment.triaged_by.name, assessment.model.name
     judge, explainer = ("", "") if name == default else (f" by {default}", f" by {name}")
     priority = f"Priority{judge}: {assessment.triage.priority.upper()}"
-    return f"{priority} | Heatmap{explainer}: {in_words(label)} ({likely:.0%})"
+    return f"{priority} | Heatmap{explainer}: {in_words(label)} ({likely})"
 
 
 def overlay_of(assessment: Assessment, *, explain: str | None = None) -> bytes:

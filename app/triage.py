@@ -54,6 +54,11 @@ def in_words(label: str) -> str:
     return _WORDS.get(label, label.replace("_", " "))
 
 
+def in_percent(probability: float) -> str:
+    """Never 100%, which would claim a certainty that no model has."""
+    return f"{min(probability, 0.99):.0%}"
+
+
 def likeliest(probabilities: Mapping[str, float]) -> str:
     return max(probabilities, key=probabilities.__getitem__)
 
@@ -92,7 +97,7 @@ def triage(
 def _finding(priority: Priority, probabilities: Mapping[str, float], involvement: Involvement) -> str:
     if priority is Priority.ROUTINE:
         return "No opacity detected"
-    abnormal = f"{min(1 - probabilities[NORMAL], 0.99):.0%} likely abnormal"
+    abnormal = f"{in_percent(1 - probabilities[NORMAL])} likely abnormal"
     side = "image " if involvement.sides == "image" else ""
     extent = (
         f"about {involvement.total:.0%} of the lungs "

@@ -2,13 +2,11 @@
 
 from app.imaging.decode import decode, read_header
 from app.imaging.film import Film, Grey, square
-from app.imaging.limits import MAX_FILE_BYTES, MAX_PIXELS
-from app.imaging.overlay import Colour, draw_overlay, film_jpeg, heat_png, overlay_jpeg
+from app.imaging.limits import MAX_FILE_BYTES
+from app.imaging.overlay import draw_overlay, film_jpeg, heat_png, overlay_jpeg
 
 __all__ = [
     "MAX_FILE_BYTES",
-    "MAX_PIXELS",
-    "Colour",
     "Film",
     "Grey",
     "decode",

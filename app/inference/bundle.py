@@ -1,6 +1,7 @@
 """A bundle on disk: a folder with a manifest, a graph for each device, their weights and a model card."""
 
 import hashlib
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -46,6 +47,13 @@ class Bundle:
         manifest = manifest.model_copy(update={"checksums": _checksums(folder)})
         (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
         return cls(folder, manifest)
+
+    def copy(self, folder: Path, manifest: Manifest) -> Self:
+        """The same graphs in `folder`, under `manifest`, and as yet without a card."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in MODEL_FILES:
+            shutil.copyfile(self.folder / name, folder / name)
+        return self.seal(folder, manifest)
 
 
 def find_bundles(models_dir: Path | None = None) -> dict[str, Bundle]:

@@ -53,6 +53,11 @@ class Manifest(_Section):
     training: dict[str, JsonValue] = {}
     figures: dict[str, JsonValue] = {}
 
+    def probabilities(self, logits: NDArray[np.floating]) -> dict[str, float]:
+        """One film's, calibrated, by label."""
+        values = self.calibration.probabilities(logits, self.labels)
+        return dict(zip(self.labels, values.tolist(), strict=True))
+
     @model_validator(mode="after")
     def _triage_needs_normal(self) -> Self:
         if self.thresholds and NORMAL not in self.labels:

@@ -6,10 +6,9 @@ from app.errors import SetupError
 from app.inference.manifest import NORMAL, Calibration, Manifest, Thresholds
 from training.calibration import thresholds
 from training.calibration.probabilities import fit_calibration
-from training.data.labels import OTHER_ABNORMAL, is_disease
+from training.data.labels import OTHER_ABNORMAL, is_disease, right_answers
 from training.data.splits import deal
-from training.evaluation.figures import assessed, of_class, right_answers
-from training.evaluation.readings import Reading
+from training.evaluation.readings import Reading, assessed, of_class
 
 FOLDS = 5
 _FEWEST_FILMS, _FEWEST_OF_CLASS = 30, 10

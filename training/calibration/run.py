@@ -1,14 +1,13 @@
 """What `calibrate` does."""
 
 import hashlib
-import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from app.errors import SetupError
-from app.inference.bundle import MODEL_FILES, Bundle
+from app.inference.bundle import Bundle
 from app.inference.manifest import Manifest
 from app.settings import Device
 from training.calibration.fitter import FOLDS, Fitter
@@ -62,11 +61,7 @@ def calibrate_bundle(
     manifest = fitted.model_copy(
         update={"training": {**fitted.training, "calibration": how}, "figures": figures}
     )
-
-    out.mkdir(parents=True, exist_ok=True)
-    for name in MODEL_FILES:
-        shutil.copyfile(base.folder / name, out / name)
-    bundle = Bundle.seal(out, manifest)
+    bundle = base.copy(out, manifest)
     write_card(bundle, authored=authored_text(base))
     return Calibrated(bundle, figures_of(readings, base.manifest), after, notes)
 

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +42,13 @@ def allowed(label: str, classes: Sequence[str]) -> NDArray[np.bool_]:
     if excluded := _ruled_out(label):
         return np.array([name not in excluded for name in classes])
     return np.array([bool(_ruled_out(name)) and label not in _ruled_out(name) for name in classes])
+
+
+@cache
+def right_answers(label: str, classes: tuple[str, ...]) -> frozenset[str]:
+    """Empty if the label allows none of the classes or all of them, and so cannot score an answer."""
+    answers = frozenset(name for name, right in zip(classes, allowed(label, classes), strict=True) if right)
+    return answers if len(answers) < len(classes) else frozenset()
 
 
 def is_disease(label: str) -> bool:

@@ -5,16 +5,15 @@ should be right, and is left out of the share of answers that are wrong.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
 
 import numpy as np
 
 from app.inference.manifest import NORMAL, Manifest
 from app.triage import Priority
-from training.data.labels import OTHER_ABNORMAL, allowed, findings, is_disease
+from training.data.labels import OTHER_ABNORMAL, findings, is_disease, right_answers
 from training.evaluation import metrics
 from training.evaluation.metrics import Estimate
-from training.evaluation.readings import Reading
+from training.evaluation.readings import Reading, assessed, of_class
 
 Figures = dict[str, Estimate]
 Scores = tuple[list[bool], list[float]]
@@ -34,22 +33,6 @@ def figures_of(readings: Sequence[Reading], manifest: Manifest) -> Figures:
     figures.update(_of_heatmaps(readings))
     figures.update(_share("refused", (bool(r.refusal) for r in readings)))
     return figures
-
-
-@cache
-def right_answers(label: str, classes: tuple[str, ...]) -> frozenset[str]:
-    """Empty if the label allows none of the classes or all of them, and so cannot score an answer."""
-    answers = frozenset(name for name, right in zip(classes, allowed(label, classes), strict=True) if right)
-    return answers if len(answers) < len(classes) else frozenset()
-
-
-def of_class(readings: Iterable[Reading], classes: tuple[str, ...], label: str) -> list[Reading]:
-    """Those for which `label` is the one right answer."""
-    return [r for r in readings if right_answers(r.record.label, classes) == {label}]
-
-
-def assessed(readings: Iterable[Reading]) -> list[Reading]:
-    return [r for r in readings if not r.refusal]
 
 
 def finding_scores(readings: Sequence[Reading], classes: tuple[str, ...], label: str) -> Scores:

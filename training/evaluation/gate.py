@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from training.data.catalog import Record
-from training.evaluation.figures import Figures, assessed
+from training.evaluation.figures import Figures
 from training.evaluation.metrics import proportion
-from training.evaluation.readings import Alteration, Reader, Reading
+from training.evaluation.readings import Alteration, Reader, Reading, assessed
 
 _COPIES: dict[str, tuple[Alteration, str]] = {
     "negative": (lambda pixels: 255 - pixels, "negative_film"),

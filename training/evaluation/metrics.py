@@ -29,10 +29,9 @@ class Estimate(BaseModel, frozen=True):
 
 
 def confusion(truth: ArrayLike, answers: ArrayLike, classes: int) -> Array:
-    """From indices of classes. An answer of `classes` stands for none, and adds the last column."""
-    truth, answers = np.asarray(truth, int), np.asarray(answers, int)
-    matrix = np.zeros((classes, max(classes, answers.max(initial=0) + 1)), int)
-    np.add.at(matrix, (truth, answers), 1)
+    """From indices of classes."""
+    matrix = np.zeros((classes, classes), int)
+    np.add.at(matrix, (np.asarray(truth, int), np.asarray(answers, int)), 1)
     return matrix
 
 

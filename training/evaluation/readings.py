@@ -1,6 +1,6 @@
 """What a bundle makes of labelled films, by the way that the service takes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from app.pipeline import DEFAULT_MODEL, Assessment, Pipeline
 from app.settings import Device
 from app.triage import Priority, likeliest, priority_of, urgency_of
 from training.data.catalog import Record
+from training.data.labels import right_answers
 from training.data.pixels import on_all_cores, read_film, read_mask
 
 Alteration = Callable[[Grey], Grey]
@@ -57,13 +58,21 @@ class Reading:
         """The reading that the same graph gives with this manifest's calibration and thresholds."""
         if self.refusal:
             return self
-        values = manifest.calibration.probabilities(np.array(self.logits), manifest.labels)
-        probabilities = dict(zip(manifest.labels, values.tolist(), strict=True))
+        probabilities = manifest.probabilities(np.array(self.logits))
         if manifest.thresholds is None:
             return replace(self, probabilities=probabilities)
         priority = priority_of(probabilities, self.involved, manifest.thresholds)
         urgency = urgency_of(probabilities, self.involved)
         return replace(self, probabilities=probabilities, urgency=urgency, priority=priority)
+
+
+def of_class(readings: Iterable[Reading], classes: tuple[str, ...], label: str) -> list[Reading]:
+    """Those for which `label` is the one right answer."""
+    return [r for r in readings if right_answers(r.record.label, classes) == {label}]
+
+
+def assessed(readings: Iterable[Reading]) -> list[Reading]:
+    return [r for r in readings if not r.refusal]
 
 
 class Reader:

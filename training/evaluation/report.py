@@ -8,12 +8,12 @@ from xml.etree.ElementTree import Element, tostring
 from app.inference.manifest import NORMAL, Manifest
 from app.prediction import overlay_of
 from app.triage import NOTICE, Priority
-from training.data.labels import findings, is_disease
+from training.data.labels import findings, is_disease, right_answers
 from training.data.pixels import read_film
 from training.evaluation import figures
 from training.evaluation.markup import tag
 from training.evaluation.plots import reliability_plot, roc_plot
-from training.evaluation.readings import Reader, Reading
+from training.evaluation.readings import Reader, Reading, assessed
 from training.evaluation.summary import Summary
 from training.evaluation.tables import METHOD, Cell, Table, parts_of, tables_of
 
@@ -54,7 +54,7 @@ def _shaded(confusion: Table, summary: Summary) -> Element:
     """Right answers are blue and wrong ones orange, the deeper the greater their share of the row."""
     section = _table(confusion)
     for row, (label, answers) in zip(section.findall(".//tbody/tr"), summary.confusion.items(), strict=True):
-        right = figures.right_answers(label, tuple(answers))
+        right = right_answers(label, tuple(answers))
         for cell, (answer, count) in zip(row[1:-1], answers.items(), strict=True):
             if right and count:
                 colour, share = "0 114 178" if answer in right else "213 94 0", count / sum(answers.values())
@@ -77,9 +77,9 @@ def _plots(readings: Sequence[Reading], manifest: Manifest) -> list[Element]:
 
 def _errors(readings: Sequence[Reading], reader: Reader) -> list[Element]:
     def right(reading: Reading) -> frozenset[str]:
-        return figures.right_answers(reading.record.label, reader.manifest.labels)
+        return right_answers(reading.record.label, reader.manifest.labels)
 
-    wrong = [r for r in figures.assessed(readings) if right(r) and r.answer not in right(r)]
+    wrong = [r for r in assessed(readings) if right(r) and r.answer not in right(r)]
     wrong.sort(key=lambda r: sum(r.probabilities[label] for label in right(r)))
     galleries = {"The most confident wrong answers": wrong}
     if reader.manifest.thresholds:

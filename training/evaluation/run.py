@@ -7,7 +7,7 @@ from app.errors import SetupError
 from app.inference.bundle import Bundle
 from app.settings import Device
 from training.data.catalog import Record
-from training.evaluation.figures import right_answers
+from training.data.labels import right_answers
 from training.evaluation.gate import fates_of_copies, refusals_by_kind
 from training.evaluation.readings import Reader
 from training.evaluation.report import report

@@ -9,7 +9,8 @@ from rich.table import Column
 from rich.table import Table as RichTable
 
 from app.inference.manifest import Manifest
-from training.evaluation.figures import Figures, right_answers
+from training.data.labels import right_answers
+from training.evaluation.figures import Figures
 from training.evaluation.metrics import Estimate
 from training.evaluation.summary import Summary
 
