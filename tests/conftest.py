@@ -1,5 +1,7 @@
+import itertools
 import os
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +10,12 @@ from tests.server import Server
 for _name in [name for name in os.environ if name.startswith("CXR_TRIAGE_")]:
     if not _name.startswith("CXR_TRIAGE_TEST_"):  # A developer's own PACS or database is never touched.
         del os.environ[_name]
+
+
+@pytest.fixture(scope="session")
+def public_films():
+    """Their folder. Without it the test is skipped."""
+    return Path(os.environ.get("CXR_TRIAGE_TEST_DATA") or pytest.skip("needs the public films"))
 
 
 @pytest.fixture(scope="session")
@@ -45,14 +53,10 @@ def client(make_client):
 @pytest.fixture
 def serve(tmp_path):
     """Starts `cxr-triage serve` and waits for it. Takes `port`, and variables like `make_client`."""
-    servers = []
+    logs = (tmp_path / f"server-{number}.log" for number in itertools.count())
 
     def start(**variables):
-        log = tmp_path / f"server-{len(servers)}.log"
-        servers.append(Server(log, **{"DATA_DIR": tmp_path / "data", **variables}))
-        return servers[-1]
+        return stack.enter_context(Server(next(logs), **{"DATA_DIR": tmp_path / "data", **variables}))
 
-    yield start
-    for server in servers:
-        server.http.close()
-        server.kill()
+    with ExitStack() as stack:
+        yield start

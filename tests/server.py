@@ -67,6 +67,13 @@ class Server:
             trust_env=False,
         )
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.http.close()
+        self.kill()
+
     def logs(self):
         return [json.loads(line) for line in self.log.read_text().split("\n")[:-1] if line.startswith("{")]
 

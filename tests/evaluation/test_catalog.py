@@ -1,4 +1,3 @@
-import os
 import unicodedata
 from collections import Counter
 from pathlib import Path
@@ -179,7 +178,6 @@ def test_what_a_label_allows(label, classes, expected):
     assert allowed(label, classes).tolist() == expected
 
 
-@pytest.mark.skipif("CXR_TRIAGE_TEST_DATA" not in os.environ, reason="needs the public films")
-def test_the_public_films_keep_their_splits():
-    records = read_catalog(Path(os.environ["CXR_TRIAGE_TEST_DATA"], "films.csv"))
+def test_the_public_films_keep_their_splits(public_films):
+    records = read_catalog(public_films / "films.csv")
     assert Counter(record.split for record in records) == {"train": 13884, "val": 1479, "test": 1948}

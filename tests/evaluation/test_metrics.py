@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn import metrics as reference
 
 from training.evaluation import metrics
 
 
 def test_measures_agree_with_scikit_learn():
-    reference = pytest.importorskip("sklearn.metrics")
     rng = np.random.default_rng(0)
     truth = rng.integers(3, size=300)
     answers = np.where(rng.random(300) < 0.6, truth, rng.integers(3, size=300))

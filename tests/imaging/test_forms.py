@@ -1,9 +1,7 @@
 """Every encoding of a film decodes to the same picture."""
 
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import imagecodecs as codecs
 import numpy as np
@@ -26,13 +24,6 @@ def difference(first, second):
 
 def seen(content):
     return square(decode(content).pixels, 224)
-
-
-@pytest.fixture
-def data():
-    if "CXR_TRIAGE_TEST_DATA" not in os.environ:
-        pytest.skip("CXR_TRIAGE_TEST_DATA does not name the data folder")
-    return Path(os.environ["CXR_TRIAGE_TEST_DATA"])
 
 
 @pytest.mark.parametrize("name", FORMS)
@@ -143,19 +134,19 @@ def test_square_is_the_identity_at_its_size_and_averages_fine_detail():
 
 
 @pytest.mark.parametrize("name", ["fuji-no-header", "philips-jpeg2000", "rsna-jpeg"])
-def test_real_chests_have_lungs_darker_than_the_mediastinum(data, name):
-    film = seen((data / "dicom" / f"chest-{name}.dcm").read_bytes())
+def test_real_chests_have_lungs_darker_than_the_mediastinum(public_films, name):
+    film = seen((public_films / "dicom" / f"chest-{name}.dcm").read_bytes())
     assert film[60:100, 50:80].mean() + 30 < film[100:160, 105:125].mean()
 
 
 @pytest.mark.parametrize("name", ["hip-fuji-jpeg12", "leg-fuji-jpeg2000"])
-def test_real_limbs_are_refused_by_their_tags(data, name):
+def test_real_limbs_are_refused_by_their_tags(public_films, name):
     with pytest.raises(NotFrontalChestError):
-        decode((data / "dicom" / f"{name}.dcm").read_bytes())
+        decode((public_films / "dicom" / f"{name}.dcm").read_bytes())
 
 
-def test_forms_from_an_independent_writer_agree(data, tmp_path):
-    writer = data.parent / "tools" / "write_forms.py"
+def test_forms_from_an_independent_writer_agree(public_films, tmp_path):
+    writer = public_films.parent / "tools" / "write_forms.py"
     if not writer.exists():
         pytest.skip("no form writer lies beside the data folder")
     (tmp_path / "film.png").write_bytes(png(FILM))

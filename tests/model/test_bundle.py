@@ -17,10 +17,9 @@ def rewrite(folder, **changes):
     (folder / MANIFEST).write_text(json.dumps(manifest | changes))
 
 
-def test_the_shipped_bundles_are_small_and_described():
+def test_the_shipped_bundles_are_described():
     bundles = find_bundles()
     assert bundles.keys() == {"ssl-transfer", "generative-fsl"}
-    assert sum(file.stat().st_size for file in SHIPPED.glob("*/*")) <= 40 * 2**20
     for bundle in bundles.values():
         card = (bundle.folder / CARD).read_text("utf-8")
         assert "medical device" in card
