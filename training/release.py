@@ -1,6 +1,5 @@
 """A finished run to a bundle that is ready to serve: exported, fitted, checked and described."""
 
-import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ import numpy as np
 
 from app.errors import SetupError
 from app.imaging import Grey
-from app.inference.bundle import MODEL_FILES, Bundle
+from app.inference.bundle import Bundle
 from app.inference.manifest import Manifest, Thresholds
 from training.calibration.fitter import Fitter
 from training.card import write_card
@@ -37,7 +36,7 @@ def release(
     frontal_from: float,
     samples: int,
 ) -> tuple[Bundle, list[str]]:
-    """The bundle, and notes on its fit. Films that the run left out stay out.
+    """The bundle, and notes on its fit. Films that a `robust` run left out stay out.
 
     `folder` is written last, so a failed check leaves what it held.
     """
@@ -73,12 +72,9 @@ def release(
         else:
             message = f"The bundle's probabilities are {agreement.mean_probability_gap:.2f} from PyTorch's."
             raise SetupError("export_mismatch", message)
-        folder.mkdir(parents=True, exist_ok=True)
-        for file in MODEL_FILES:
-            shutil.copyfile(bundle.folder / file, folder / file)
-    int8 = {**agreement._asdict(), "activations": "float32" if in_float else "int8"}
-    figures = {**bundle.manifest.figures, "int8": int8}
-    bundle = Bundle.seal(folder, bundle.manifest.model_copy(update={"figures": figures}))
+        int8 = {**agreement._asdict(), "activations": "float32" if in_float else "int8"}
+        figures = {**bundle.manifest.figures, "int8": int8}
+        bundle = bundle.copy(folder, bundle.manifest.model_copy(update={"figures": figures}))
     write_card(bundle)
     return bundle, [*notes, _IN_FLOAT] if in_float else notes
 

@@ -18,8 +18,6 @@ from app.inference.batching import Arrays, Batcher
 from app.inference.bundle import GRAPHS, Bundle
 from app.settings import Device
 
-__all__ = ["CPU", "CUDA", "Device", "Outputs", "Session", "load_graph", "session_options"]
-
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 Outputs = dict[str, NDArray[np.float32]]

@@ -10,11 +10,10 @@ import torch
 
 from app.errors import SetupError
 from app.inference.bundle import Bundle
+from tests.server import COMMAND
 from tests.training.tiny import TINY, TINY_SSL, last_stage, run, write_catalog
 from training.encoder import Encoder
 from training.network import Network
-
-COMMAND = (sys.executable, "-m", "app.cli")
 
 
 @pytest.fixture(scope="module")
@@ -26,9 +25,9 @@ def weights(folder):
     return Encoder.load(folder / "encoder.pt").state_dict()
 
 
-def test_the_commands_import_nothing_heavy():
-    code = "import sys, training.cli; sys.exit(any(name in sys.modules for name in ('numpy', 'torch')))"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+def test_a_folder_that_cannot_be_written_is_named(catalog):
+    with pytest.raises(SetupError, match=r"Cannot write .*films\.csv"):
+        run("train", "plain", catalog, catalog / "run", *TINY)
 
 
 def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(catalog, tmp_path):

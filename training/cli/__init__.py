@@ -3,9 +3,9 @@
 from typer import Typer
 
 from training.cli.bundles import export, teach
+from training.cli.evaluate import calibrate, evaluate
 from training.cli.reproduce import reproduce
 from training.cli.train import train
-from training.evaluation.commands import calibrate, evaluate
 
 commands = Typer()
 commands.add_typer(train, name="train")

@@ -1,5 +1,6 @@
 """What the training commands share: their arguments, and schedules spelt out as options."""
 
+import errno
 import functools
 import inspect
 import logging
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 from typer import Argument, BadParameter, Option
+
+from app.errors import SetupError
 
 if TYPE_CHECKING:
     from training.data.catalog import Record
@@ -58,7 +61,7 @@ def training_command(function: Callable[..., None]) -> Callable[..., None]:
         for name, group in groups.items():
             values = {field.name: given.pop(field.name) for field in fields(group)}
             given[name] = group(**{k: tuple(v) if isinstance(v, list) else v for k, v in values.items()})
-        with _quiet():
+        with _quiet(), writing():
             function(**given)
 
     spelt = [p for p in parameters if p.name not in groups]
@@ -85,6 +88,17 @@ def _options(group: Any) -> Iterator[inspect.Parameter]:
         yield inspect.Parameter(
             field.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
         )
+
+
+@contextmanager
+def writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if not error.filename and error.errno != errno.ENOSPC:  # Sockets raise it too.
+            raise
+        message = f"Cannot write {error.filename or 'a file'}: {error.strerror}."
+        raise SetupError("cannot_write", message) from error
 
 
 @contextmanager

@@ -1,14 +1,12 @@
 """The `evaluate` and `calibrate` commands. They import what they need when they run."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from app.errors import SetupError
+from training.cli.options import writing
 
 Data = Annotated[Path, typer.Argument(help="A folder for each class, or a CSV file with path and label.")]
 Model = Annotated[str | None, typer.Option(help="A bundle's name or folder, else the default model.")]
@@ -49,7 +47,7 @@ def evaluate(
     images = read_catalog(refuse, make_splits=False) if refuse else []
     if refuse and images[0].split:
         images, _ = choose_films(images, refuse, splits=splits)
-    with _writing():
+    with writing():
         summary = evaluate_bundle(
             bundle, films, out, data=words, to_refuse=images, copies=copies, device=settings.device
         )
@@ -96,7 +94,7 @@ def calibrate(
     films, words = choose_films(
         listed, data, splits=splits, collections=collections or (), without=without or ()
     )
-    with _writing():
+    with writing():
         result = calibrate_bundle(
             base, films, out, data=words, offsets=added, version=version, device=settings.device
         )
@@ -122,13 +120,3 @@ def _offset(text: str) -> tuple[str, float]:
     if not label or not math.isfinite(offset):
         raise typer.BadParameter(f"{text} is not like covid=-0.5", param_hint="--offset")
     return normalise(label), offset
-
-
-@contextmanager
-def _writing() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise SetupError(
-            "cannot_write", f"Cannot write {error.filename or 'a file'}: {error.strerror}."
-        ) from error
