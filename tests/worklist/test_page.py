@@ -127,6 +127,20 @@ def test_typing_a_search_marks_nothing_read(page, ward):
     assert len(ward.names()) == 3
 
 
+def test_enter_opens_the_match_before_the_list_shows_it_and_leaves_no_other_patient_open(page):
+    scan = """(text) => {
+        const search = Object.assign(document.getElementById("search"), { value: text });
+        search.dispatchEvent(new Event("input"));
+        search.dispatchEvent(new KeyboardEvent("keydown", { key: "Enter", bubbles: true }));
+    }"""
+    page.evaluate(scan, "lee")
+    expect(page.locator("#patient")).to_have_text("Low, Lee")
+
+    page.evaluate(scan, "nobody")
+    expect(page.locator("#placeholder")).to_have_text("No study was found.")
+    expect(page.locator("#details")).to_be_hidden()
+
+
 def test_a_dropped_file_is_tried_and_not_stored(page, ward):
     page.evaluate(DROP, base64.b64encode(films.dicom()).decode())
     expect(page.locator("#patient")).to_have_text("<b>film</b>")

@@ -30,6 +30,17 @@ function step(by) {
   if (study) open(study.id);
 }
 
+// The list on the screen may be older than the search: a barcode scanner presses Enter at once.
+async function openFirstMatch() {
+  const mine = ++turn;
+  queue.highlight(null);
+  viewer.clear("Searching…");
+  const [match] = await queue.refresh();
+  if (mine !== turn) return;
+  if (match) open(match.id);
+  else viewer.clear("No study was found.");
+}
+
 // One at a time: the next study must be on the screen before it can be marked.
 async function change(action) {
   if (busy) return;
@@ -117,7 +128,7 @@ addEventListener("keydown", (event) => {
   if (modified || $("gate").open || event.target === $("status")) return;
   if (event.target === $("search")) {
     if (key === "enter" || key === "escape") $("search").blur();
-    if (key === "enter") step(0);
+    if (key === "enter") openFirstMatch();
     return;
   }
   const action = MOVES[key] ?? (event.repeat ? null : COMMANDS[key]); // A held key must not empty the list.

@@ -24,6 +24,7 @@ export class Queue {
     $("later").onclick = () => this.#turnTo(this.#offset + PAGE);
   }
 
+  // Gives the studies that match now, even if a later refresh is the one to be drawn.
   async refresh() {
     const turn = ++this.#turn;
     const query = new URLSearchParams({ status: $("status").value, limit: PAGE, offset: this.#offset });
@@ -31,12 +32,14 @@ export class Queue {
     if (this.#priority) query.set("priority", this.#priority);
     try {
       const page = await request(`v1/worklist?${query}`);
-      if (turn !== this.#turn) return;
+      if (turn !== this.#turn) return page.studies;
       if (this.#offset && !page.studies.length) return this.#turnTo(0);
       this.#draw(page);
       say("offline", "");
+      return page.studies;
     } catch (error) {
       if (error.code !== "unauthorized") say("offline", `The list is out of date. ${error.message}`);
+      return [];
     }
   }
 
