@@ -40,7 +40,7 @@ class Batch:
         self._films = find_films(paths)
         if not self._films:
             raise SetupError("no_films", f"There are no files in {', '.join(map(_printable, paths))}.")
-        self._overlays = name_overlays(self._films, overlays) if overlays else {}
+        self._overlays = name_overlays(self._films, overlays, given=paths) if overlays else {}
         settings = Settings.load()
         self._pipeline = open_pipeline(settings)
         self._workers = count_workers(settings, self._pipeline)

@@ -12,9 +12,9 @@ def find_films(paths: Iterable[Path]) -> list[Path]:
     return list({_absolute(file): file for path in paths for file in _walk(path, frozenset())}.values())
 
 
-def name_overlays(films: list[Path], folder: Path) -> dict[Path, Path]:
-    """They mirror the films' tree and keep their extensions, so no two have one name."""
-    root = os.path.commonpath([_absolute(film).parent for film in films])
+def name_overlays(films: list[Path], folder: Path, *, given: list[Path]) -> dict[Path, Path]:
+    """They mirror the tree under the `given` paths and keep their extensions, so no two have one name."""
+    root = os.path.commonpath([*map(_absolute, given), *(_absolute(film).parent for film in films)])
     return {film: folder / f"{_absolute(film).relative_to(root)}{OVERLAY_SUFFIX}" for film in films}
 
 

@@ -39,6 +39,13 @@ def test_folders_are_searched_and_overlays_never_collide(run, write, tmp_path):
             assert overlay.mode == "RGB"
 
 
+def test_overlays_keep_the_subfolder_even_if_it_is_the_only_one(run, write):
+    write("films/a/IM1", films.png())
+    for given, overlay in (("films", "out/a/IM1.overlay.jpg"), ("films/a/IM1", "out/IM1.overlay.jpg")):
+        (row,) = json.loads(run("predict", given, "--overlays=out", "--format=json").stdout)
+        assert row["overlay_file"] == overlay
+
+
 def test_csv_has_a_row_for_each_file_and_no_formula(run, write):
     write("=SUM(1,2).png", films.png())
     write("notes\udcff.txt", b"Dear colleague, ...")
