@@ -7,14 +7,16 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import BaseModel, Field
-from pydantic.json_schema import SkipJsonSchema
+from pydantic.json_schema import SkipJsonSchema, WithJsonSchema
 from starlette.requests import ClientDisconnect
 
 from app.api.auth import authenticate
 from app.api.body import read_film
+from app.api.pictures import data_url
 from app.api.problems import documented
 from app.api.service import service_of
 from app.metrics import STAGE_SECONDS
+from app.pacs.results import result_objects
 from app.pipeline import Assessment, Task
 from app.prediction import Prediction, check_choice, overlay_of
 
@@ -28,6 +30,8 @@ _UPLOAD: dict[str, Any] = {
 }
 
 _Absent = SkipJsonSchema[None]
+# In a union with _Absent, a wrong task would also be told that it "should be None".
+_OptionalTask = Annotated[Task | None, WithJsonSchema({"type": "string", "enum": list(Task)})]
 
 router = APIRouter(
     prefix="/v1",
@@ -38,7 +42,7 @@ router = APIRouter(
 
 
 class Choice(BaseModel):
-    task: Task | _Absent = Field(None, description="Left out, the model answers over its own labels.")
+    task: _OptionalTask = Field(None, description="Left out, the model answers over its own labels.")
     model: str | _Absent = Field(None, description="A name from `/v1/models`. Left out, the default model.")
     explain: str | _Absent = Field(None, description="The class for the heatmap. Left out, the likeliest.")
 
@@ -68,7 +72,7 @@ async def predict(request: Request, options: Annotated[PredictOptions, Query()])
         answer = Answer.of(assessment, explain=options.explain)
         if options.overlay or options.dicom:
             picture = overlay_of(assessment, explain=options.explain)
-            answer.overlay = f"data:image/jpeg;base64,{_base64(picture)}" if options.overlay else None
+            answer.overlay = data_url("jpeg", picture) if options.overlay else None
             answer.dicom = _dicom_results(assessment, picture) if options.dicom else None
         return Response(answer.model_dump_json(exclude_none=True), media_type="application/json")
 
@@ -113,18 +117,12 @@ async def _assess(request: Request, choice: Choice, present: Callable[[Assessmen
 
 
 def _dicom_results(assessment: Assessment, picture: bytes) -> list[DicomResult]:
-    from app.pacs.results import result_objects  # highdicom is slow to import.
-
     return [
         DicomResult(
             kind=result.kind,
             sop_class_uid=result.sop_class_uid,
             sop_instance_uid=result.sop_instance_uid,
-            content=_base64(result.content),
+            content=base64.b64encode(result.content).decode(),
         )
         for result in result_objects(assessment, picture)
     ]
-
-
-def _base64(content: bytes) -> str:
-    return base64.b64encode(content).decode("ascii")

@@ -122,6 +122,11 @@ def test_what_is_not_on_offer_is_refused(client, query, code):
     assert_problem(client.post(f"/v1/predict?{query}", content=films.png()), 400, code)
 
 
+def test_a_wrong_task_is_told_the_right_ones_and_no_more(client):
+    detail = client.post("/v1/predict?task=other").json()["detail"]
+    assert detail == "query.task: Input should be 'four-class' or 'binary'."
+
+
 @pytest.mark.parametrize("route", ["/v1/predict", "/v1/overlay"])
 def test_a_file_that_cannot_be_assessed_gets_its_cause(client, route):
     assert_problem(client.post(route), 400, "empty_file")

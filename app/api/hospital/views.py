@@ -1,11 +1,11 @@
 """What the worklist's routes answer with."""
 
-import base64
 from typing import Self
 
 import numpy as np
 from pydantic import BaseModel, Field
 
+from app.api.pictures import data_url
 from app.imaging import heat_png
 from app.inference.manifest import NORMAL
 from app.prediction import Prediction
@@ -42,11 +42,11 @@ class FilmView(BaseModel):
             Layer(
                 label=label,
                 words=in_words(label),
-                picture=_data_url("png", heat_png(np.array(rows), calm=label == NORMAL)),
+                picture=data_url("png", heat_png(np.array(rows), calm=label == NORMAL)),
             )
             for label, rows in film.heatmaps.items()
         ]
-        picture = _data_url("jpeg", film.picture) if film.picture else None
+        picture = data_url("jpeg", film.picture) if film.picture else None
         return cls(
             reason=film.reason, prediction=film.prediction, cause=film.cause, picture=picture, layers=layers
         )
@@ -58,7 +58,3 @@ class StudyView(Study):
 
 class UndeliveredPage(Backlog):
     results: list[Undelivered]
-
-
-def _data_url(kind: str, picture: bytes) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"
