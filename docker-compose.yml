@@ -47,13 +47,14 @@ services:
       GATEWAY_PACS_HOST: ${GATEWAY_PACS_HOST:-}
       GATEWAY_PACS_PORT: ${GATEWAY_PACS_PORT:-}
       GATEWAY_PACS_AET: ${GATEWAY_PACS_AET:-}
+      GATEWAY_ANY_SENDER: ${GATEWAY_ANY_SENDER:-}
       GATEWAY_TRIAGE_URL: ${GATEWAY_TRIAGE_URL:-http://triage:8000/dicomweb}
       GATEWAY_CA_FILE: ${GATEWAY_CA_FILE:-}
     volumes:
       - gateway:/var/lib/gateway
       - ./docker/site:/site:ro
     ports:
-      - "4242:4242"
+      - "${GATEWAY_ADDRESS:-4242}:4242"
 
   proxy:
     <<: *confined

@@ -17,7 +17,7 @@ def test_only_the_service_starts_by_default():
 def test_only_the_ways_in_are_published_and_http_stays_on_loopback():
     http = ["${TRIAGE_ADDRESS:-127.0.0.1:8000}:8000"]
     published = {name: service["ports"] for name, service in SERVICES.items() if "ports" in service}
-    assert published == {"triage": http, "proxy": http, "gateway": ["4242:4242"]}
+    assert published == {"triage": http, "proxy": http, "gateway": ["${GATEWAY_ADDRESS:-4242}:4242"]}
 
 
 @pytest.mark.parametrize("name", SERVICES)

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import httpx
+import pytest
 
 from tests import films
 from tests.pacs.parts import Program, free_port, need
@@ -14,6 +15,27 @@ from tests.server import wait_for
 
 RELAY = Path(__file__).parents[2] / "docker/gateway/relay.py"
 KEY = "a-key-for-the-pacs"
+
+
+def gateway_in(folder, **settings):
+    need("Orthanc")
+    defaults = {
+        "KEY": KEY,
+        "TRIAGE_URL": f"http://127.0.0.1:{free_port()}/dicomweb",
+        "PACS_HOST": "127.0.0.1",
+        "PACS_PORT": free_port(),
+        "PACS_AET": "PACS",
+        "DICOM_PORT": (port := free_port()),
+        "HTTP_PORT": free_port(),
+        "DATA_DIR": folder / "gateway",
+    }
+    variables = {f"GATEWAY_{name}": str(value) for name, value in (defaults | settings).items()}
+    return Program([sys.executable, RELAY], port=port, log=folder / "gateway.log", env=os.environ | variables)
+
+
+def call(program, gateway, *arguments):
+    command = [need(program), "-aec", "CXRTRIAGE", "127.0.0.1", str(gateway.port), *arguments]
+    return subprocess.run(command, capture_output=True, text=True, errors="replace")
 
 
 def test_orthanc_sends_a_study_gets_the_results_and_may_send_it_all_again(serve, orthanc):
@@ -37,21 +59,10 @@ def test_orthanc_sends_a_study_gets_the_results_and_may_send_it_all_again(serve,
 
 
 def test_the_gateway_carries_films_in_and_results_back_through_outages_and_a_kill(serve, tmp_path):
-    need("Orthanc")
-    dicom_port, http_port, pacs_port, service_port = (free_port() for _ in range(4))
+    http_port, pacs_port, service_port = (free_port() for _ in range(3))
     (inbox := tmp_path / "inbox").mkdir()
-    settings = {
-        "KEY": KEY,
-        "TRIAGE_URL": f"http://127.0.0.1:{service_port}/dicomweb",
-        "PACS_HOST": "127.0.0.1",
-        "PACS_PORT": pacs_port,
-        "PACS_AET": "PACS",
-        "DICOM_PORT": dicom_port,
-        "HTTP_PORT": http_port,
-        "DATA_DIR": tmp_path / "gateway",
-    }
-    environment = os.environ | {f"GATEWAY_{name}": str(value) for name, value in settings.items()}
-    gateway = Program([sys.executable, RELAY], port=dicom_port, log=tmp_path / "gateway.log", env=environment)
+    triage = f"http://127.0.0.1:{service_port}/dicomweb"
+    gateway = gateway_in(tmp_path, TRIAGE_URL=triage, PACS_PORT=pacs_port, HTTP_PORT=http_port)
     pacs = Program(
         [need("storescp"), "-od", inbox, str(pacs_port)], port=pacs_port, log=tmp_path / "pacs.log"
     )
@@ -60,9 +71,7 @@ def test_the_gateway_carries_films_in_and_results_back_through_outages_and_a_kil
     sent[1].write_bytes(film(StudyInstanceUID="1.2.3", ViewPosition="LL"))
 
     def store(*paths):
-        subprocess.run(
-            [need("storescu"), "-R", "-aec", "CXRTRIAGE", "127.0.0.1", str(dicom_port), *paths], check=True
-        )
+        call("storescu", gateway, "-R", *paths).check_returncode()
 
     def held():
         return httpx.get(f"{url}/instances", auth=("gateway", KEY), trust_env=False).json()
@@ -95,3 +104,25 @@ def test_the_gateway_carries_films_in_and_results_back_through_outages_and_a_kil
     finally:
         gateway.kill()
         pacs.kill()
+
+
+@pytest.mark.parametrize(
+    ("settings", "senders"),
+    [
+        ({}, ["PACS", "OTHER"]),
+        ({"ANY_SENDER": "false"}, ["PACS"]),
+        ({"ANY_SENDER": "false", "PACS_HOST": "127.0.0.2"}, []),
+    ],
+)
+def test_the_gateway_can_be_kept_to_the_pacs_and_answers_no_query(tmp_path, settings, senders):
+    (path := tmp_path / "film.dcm").write_bytes(film(PatientName="Secret^Sue"))
+    query = ["-S", "-k", "QueryRetrieveLevel=STUDY", "-k", "PatientName"]
+    gateway = gateway_in(tmp_path, **settings)
+    try:
+        gateway.start()
+        for title in ("PACS", "OTHER"):
+            stored = call("storescu", gateway, "-R", "-aet", title, path).returncode == 0
+            assert stored == (title in senders), title
+            assert "Secret" not in call("findscu", gateway, "-aet", title, *query).stderr
+    finally:
+        gateway.kill()
