@@ -73,7 +73,7 @@ async def predict(request: Request, options: Annotated[PredictOptions, Query()])
         if options.overlay or options.dicom:
             picture = overlay_of(assessment, explain=options.explain)
             answer.overlay = data_url("jpeg", picture) if options.overlay else None
-            answer.dicom = _dicom_results(assessment, picture) if options.dicom else None
+            answer.dicom = _dicom_results(assessment, picture, options.explain) if options.dicom else None
         return Response(answer.model_dump_json(exclude_none=True), media_type="application/json")
 
     return await _assess(request, options, present)
@@ -116,7 +116,7 @@ async def _assess(request: Request, choice: Choice, present: Callable[[Assessmen
         client_left.cancel()
 
 
-def _dicom_results(assessment: Assessment, picture: bytes) -> list[DicomResult]:
+def _dicom_results(assessment: Assessment, picture: bytes, explain: str | None) -> list[DicomResult]:
     return [
         DicomResult(
             kind=result.kind,
@@ -124,5 +124,5 @@ def _dicom_results(assessment: Assessment, picture: bytes) -> list[DicomResult]:
             sop_instance_uid=result.sop_instance_uid,
             content=base64.b64encode(result.content).decode(),
         )
-        for result in result_objects(assessment, picture)
+        for result in result_objects(assessment, picture, explain=explain)
     ]

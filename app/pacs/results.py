@@ -28,20 +28,22 @@ class Result(BaseModel):
     made_at: datetime
 
     @classmethod
-    def of(cls, assessment: Assessment) -> Self:
+    def of(cls, assessment: Assessment, *, explain: str | None = None) -> Self:
         source = identity_of(assessment.film.header or Dataset())
         if not (source["StudyInstanceUID"] and source["SOPInstanceUID"]):
             raise ChoiceError(
                 "not_dicom", "DICOM results need a DICOM film with a study and an instance UID."
             )
-        return cls(source=source, prediction=Prediction.of(assessment), made_at=datetime.now().astimezone())
+        prediction = Prediction.of(assessment, explain=explain)
+        return cls(source=source, prediction=prediction, made_at=datetime.now().astimezone())
 
     def uid(self, role: str) -> str:
-        """The same whenever this model gives this film of this patient this priority."""
+        """The same whenever this model gives this film of this patient this priority and this heatmap."""
         film, answer = [self.source[keyword] for keyword in (*UIDS, "PatientID")], self.prediction
-        return derive_uid(
-            role, *film, answer.model.name, answer.model.version, answer.priority, *answer.probabilities
-        )
+        facts = [*film, answer.model.name, answer.model.version, answer.priority, *answer.probabilities]
+        if answer.explained != answer.label:
+            facts.append(answer.explained)
+        return derive_uid(role, *facts)
 
 
 @dataclass(frozen=True)
@@ -57,9 +59,9 @@ def derive_uid(*facts: str) -> str:
     return f"2.25.{uuid.uuid5(_NAMESPACE, chr(10).join(facts)).int}"
 
 
-def result_objects(assessment: Assessment, picture: bytes) -> list[ResultObject]:
+def result_objects(assessment: Assessment, picture: bytes, *, explain: str | None) -> list[ResultObject]:
     """The report, then the overlay, which `picture` holds as a JPEG."""
-    result = Result.of(assessment)
+    result = Result.of(assessment, explain=explain)
     return [encode(result), encode(result, picture)]
 
 

@@ -108,6 +108,17 @@ def test_dicom_results_lie_in_the_films_study(client):
         assert dataset.SOPInstanceUID == result["sop_instance_uid"]
 
 
+def test_overlays_of_different_classes_have_different_uids(client):
+    film = films.dicom()
+    usual = predict(client, film, dicom=True)
+    uids = {
+        label: predict(client, film, dicom=True, explain=label)["dicom"][1]["sop_instance_uid"]
+        for label in usual["probabilities"]
+    }
+    assert len(set(uids.values())) == len(uids)
+    assert uids[usual["label"]] == usual["dicom"][1]["sop_instance_uid"]
+
+
 @pytest.mark.parametrize(
     ("query", "code"),
     [
