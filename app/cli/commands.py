@@ -66,7 +66,7 @@ def predict(
     task: Annotated[
         Literal["four-class", "binary"] | None, typer.Option(help="By default, the model's own labels.")
     ] = None,
-    model: Annotated[str | None, typer.Option(help="A bundle's name. By default, ssl-transfer.")] = None,
+    model: Annotated[str | None, typer.Option(help="A bundle's name, else the default model.")] = None,
     explain: Annotated[
         str | None, typer.Option(help="The heatmap's class. By default, the likeliest.")
     ] = None,

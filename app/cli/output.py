@@ -9,7 +9,7 @@ from typing import Literal
 
 from app.cli.batch import Batch, Row
 from app.errors import FilmError
-from app.triage import NOT_LOOKED_FOR, Priority, in_words
+from app.triage import NOT_LOOKED_FOR, Priority, in_percent, in_words
 
 NOT_ASSESSED = "not assessed"
 
@@ -55,7 +55,7 @@ def _cells(row: Row) -> tuple[str, str, str, str, str]:
     file, outcome = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in row.file), row.outcome
     if isinstance(outcome, FilmError):
         return NOT_ASSESSED, "-", "-", "-", f"{file}: {outcome.message}"
-    finding = f"{in_words(outcome.label)} ({min(outcome.probabilities[outcome.label], 0.99):.0%})"
+    finding = f"{in_words(outcome.label)} ({in_percent(outcome.probabilities[outcome.label])})"
     return outcome.priority, f"{outcome.urgency:.2f}", finding, f"{outcome.involvement.total:.0%}", file
 
 

@@ -53,9 +53,8 @@ def join_study(instance: Dataset, result: Result) -> None:
     day, time = f"{result.made_at:%Y%m%d %H%M%S}".split()
     instance.ContentDate = instance.InstanceCreationDate = day
     instance.ContentTime = instance.InstanceCreationTime = time
-    del (
-        instance.ContributingEquipmentSequence
-    )  # It holds the time of day, and a retry must send the same bytes.
+    # It holds the time of day, and a retry must send the same bytes.
+    del instance.ContributingEquipmentSequence
 
 
 def put(dataset: Dataset, keyword: str, text: str) -> None:

@@ -26,10 +26,8 @@ def as_is(_, value):
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("contract")
-    server = Server(folder / "log", DATA_DIR=folder)
-    yield server
-    server.http.close()
-    server.kill()
+    with Server(folder / "log", DATA_DIR=folder) as server:
+        yield server
 
 
 @pytest.fixture(scope="module")

@@ -23,11 +23,9 @@ BAD_FORM = {"Content-Type": "multipart/form-data"}
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stress")
     limits = {"MAX_QUEUE": 8, "MAX_FILM_MIB": 4, "MAX_BUFFERED_MIB": 10, "CLIENT_TIMEOUT": TIMEOUT}
-    server = Server(folder / "log", DATA_DIR=folder, WORKERS=1, **limits)
-    server.http.headers["Connection"] = "close"
-    yield server
-    server.http.close()
-    server.kill()
+    with Server(folder / "log", DATA_DIR=folder, WORKERS=1, **limits) as server:
+        server.http.headers["Connection"] = "close"
+        yield server
 
 
 @pytest.fixture

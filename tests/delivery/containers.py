@@ -7,7 +7,7 @@ import struct
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from socketserver import BaseRequestHandler, UDPServer
 
@@ -41,12 +41,6 @@ def is_healthy(port, **variables):
     """The image's health check."""
     command = [sys.executable, ROOT / "docker/healthcheck.py", str(port)]
     return subprocess.run(command, env=environment(**variables), capture_output=True).returncode == 0
-
-
-def is_listening(host, port):
-    with suppress(OSError), socket.create_connection((host, port)):
-        return True
-    return False
 
 
 @contextmanager

@@ -4,8 +4,8 @@ import stat
 
 import httpx
 
-from tests.delivery.containers import container, is_healthy, is_listening
-from tests.pacs.parts import free_port
+from tests.delivery.containers import container, is_healthy
+from tests.pacs.parts import free_port, listening
 from tests.server import wait_for
 
 
@@ -13,7 +13,7 @@ def statuses(folder, keys, **variables):
     """Starts the container on `folder`, and tries each key that `keys` gives once it is up."""
     port = free_port()
     with container(folder / "log", port=port, DATA_DIR=folder, **variables) as process:
-        wait_for(lambda: is_listening("127.0.0.1", port), seconds=90)
+        wait_for(lambda: listening(port), seconds=90)
         assert is_healthy(port)
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as http:
             found = [http.get("/v1/models", auth=("", key)).status_code for key in keys()]

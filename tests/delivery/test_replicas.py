@@ -13,8 +13,8 @@ import httpx
 from pydicom.uid import generate_uid
 
 from tests import films
-from tests.delivery.containers import ROOT, container, is_listening, name_server, running
-from tests.pacs.parts import free_port, need
+from tests.delivery.containers import ROOT, container, name_server, running
+from tests.pacs.parts import free_port, listening, need
 from tests.server import wait_for
 
 HOSTS = ("127.0.0.2", "127.0.0.3")
@@ -32,7 +32,7 @@ def proxy(log, hosts, replica_port, *, certificate=""):
             "CXR_TRIAGE_TLS_CERT": str(certificate),
         }
         with running([need("haproxy"), "-db", "-f", ROOT / "docker/haproxy.cfg"], log, variables):
-            wait_for(lambda: is_listening("127.0.0.1", port))
+            wait_for(lambda: listening(port))
             yield port
 
 
@@ -66,7 +66,7 @@ def test_killing_a_replica_loses_no_study_and_it_can_rejoin(tmp_path, postgres_u
 
     with ExitStack() as stack:
         doomed, _ = (stack.enter_context(replica(host)) for host in HOSTS)
-        wait_for(lambda: all(is_listening(host, port) for host in HOSTS), seconds=90)
+        wait_for(lambda: all(listening(port, host) for host in HOSTS), seconds=90)
         url = f"http://127.0.0.1:{stack.enter_context(proxy(log, HOSTS, port))}"
         key = {"Authorization": f"Bearer {(tmp_path / 'api-key').read_text().strip()}"}
         http = stack.enter_context(httpx.Client(base_url=url, headers=key, timeout=60, trust_env=False))

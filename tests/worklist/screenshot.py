@@ -41,10 +41,8 @@ def film_of(number, name, tags):
 
 def main():
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
-        server = Server(
-            Path(folder, "log"), DATA_DIR=folder, DATABASE_URL="", PACS_URL="", WEBHOOK_URL="", API_KEYS=""
-        )
-        try:
+        unset = dict.fromkeys(("DATABASE_URL", "PACS_URL", "WEBHOOK_URL", "API_KEYS"), "")
+        with Server(Path(folder, "log"), DATA_DIR=folder, **unset) as server:
             ward = Ward(data_dir=Path(folder))
             for number, (name, minutes, tags) in enumerate(PATIENTS):
                 stow(server.http, film_of(number, name, tags)).raise_for_status()
@@ -55,8 +53,6 @@ def main():
             page.locator(".study").first.click()
             page.locator("#heat").wait_for()
             page.screenshot(path=Path(__file__).parents[2] / "docs/worklist.jpg", quality=85)
-        finally:
-            server.kill()
 
 
 if __name__ == "__main__":

@@ -32,9 +32,8 @@ def browser():
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("page")
-    server = Server(folder / "log", DATA_DIR=folder)
-    yield server
-    server.kill()
+    with Server(folder / "log", DATA_DIR=folder) as server:
+        yield server
 
 
 @pytest.fixture
