@@ -1,10 +1,13 @@
 import itertools
 import os
+import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+from tests.machine import need
+from tests.postgres import postgres_server, postgres_url  # noqa: F401
 from tests.server import Server
 
 for _name in [name for name in os.environ if name.startswith("CXR_TRIAGE_")]:
@@ -24,6 +27,17 @@ def pipeline():
     from app.startup import open_pipeline
 
     return open_pipeline(Settings(device="cpu"))
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    """For 127.0.0.1, with its key in the same file. `key.pem` and `cert.pem` beside it hold them apart."""
+    request = "req -x509 -newkey ed25519 -nodes -keyout key.pem -out cert.pem -subj /CN=triage"
+    command = [need("openssl"), *request.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run(command, cwd=tmp_path, capture_output=True, check=True)
+    both = tmp_path / "tls.pem"
+    both.write_text((tmp_path / "key.pem").read_text() + (tmp_path / "cert.pem").read_text())
+    return both
 
 
 @pytest.fixture

@@ -3,16 +3,13 @@
 import logging
 import threading
 
-from prometheus_client import Counter
-
+from app.metrics import ATTEMPTS
 from app.pacs.archive import Archive
 from app.pacs.endpoint import DeliveryError, OutageError
 from app.pacs.webhook import Webhook
 from app.worklist.outbox import Claim, Outbox
 
 log = logging.getLogger(__name__)
-
-ATTEMPTS = Counter("cxr_triage_deliveries", "Attempts to deliver a result.", ["kind", "outcome"])
 
 _POLL_SECONDS = 1
 _LONGEST_PAUSE = 30

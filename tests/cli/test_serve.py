@@ -3,7 +3,6 @@ import platform
 import shutil
 import signal
 import socket
-import subprocess
 
 import httpx
 import psutil
@@ -82,12 +81,8 @@ def test_the_memory_that_large_films_took_is_given_back(serve):
     wait_for(lambda: worker.memory_info().rss < before + len(large) / 2, seconds=10)
 
 
-@pytest.mark.skipif(not shutil.which("openssl") and not os.environ.get("CI"), reason="Needs openssl.")
-def test_tls(serve, tmp_path):
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert"
-    subject = "-subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run(f"{command} {subject}".split(), cwd=tmp_path, check=True, capture_output=True)
-    server = serve(TLS_CERT=tmp_path / "cert", TLS_KEY=tmp_path / "key")
+def test_tls(serve, certificate):
+    server = serve(TLS_CERT=certificate.with_name("cert.pem"), TLS_KEY=certificate.with_name("key.pem"))
     assert server.url.startswith("https://")
     assert server.http.post("/v1/predict", content=films.dicom()).status_code == 200
     with pytest.raises(httpx.TransportError):

@@ -5,7 +5,7 @@ import stat
 import httpx
 
 from tests.delivery.containers import container, is_healthy
-from tests.pacs.parts import free_port, listening
+from tests.machine import free_port, listening
 from tests.server import wait_for
 
 

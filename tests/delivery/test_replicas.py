@@ -14,7 +14,7 @@ from pydicom.uid import generate_uid
 
 from tests import films
 from tests.delivery.containers import ROOT, container, name_server, running
-from tests.pacs.parts import free_port, listening, need
+from tests.machine import free_port, listening, need
 from tests.server import wait_for
 
 HOSTS = ("127.0.0.2", "127.0.0.3")

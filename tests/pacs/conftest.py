@@ -1,7 +1,6 @@
 import pytest
 
 from tests.pacs.parts import Orthanc, Receiver
-from tests.worklist.postgres import postgres_server, postgres_url  # noqa: F401
 
 
 @pytest.fixture

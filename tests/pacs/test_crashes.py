@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 
 from tests import films
-from tests.pacs.parts import free_port
+from tests.machine import free_port
 from tests.pacs.sending import file_in, film, listed, parse, stow, undelivered
 from tests.server import wait_for
 

@@ -2,7 +2,6 @@ import base64
 import hmac
 import json
 import ssl
-import subprocess
 import time
 
 import pytest
@@ -10,7 +9,8 @@ import pytest
 from app.errors import SetupError
 from app.pacs.receipt import JSON, XML, Failure, Receipt, write_response
 from app.worklist.outbox import Kind, Parcel
-from tests.pacs.parts import Receiver, free_port, need
+from tests.machine import free_port
+from tests.pacs.parts import Receiver
 from tests.pacs.sending import file_in, film, listed, parse, stow, undelivered
 from tests.server import metric, wait_for
 from tests.worklist.ward import Ward
@@ -156,16 +156,9 @@ def test_results_do_not_go_through_the_machine_s_proxy(make_client, receiver, mo
     assert (len(proxy.requests), len(receiver.requests)) == (0, 2)
 
 
-def test_a_private_ca_is_trusted_only_where_it_is_named(make_client, tmp_path):
-    certificate, key = tmp_path / "ca.pem", tmp_path / "key.pem"
-    request = "req -x509 -nodes -newkey ed25519 -subj /CN=pacs -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run(
-        [need("openssl"), *request.split(), "-out", certificate, "-keyout", key],
-        check=True,
-        capture_output=True,
-    )
+def test_a_private_ca_is_trusted_only_where_it_is_named(make_client, certificate):
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    tls.load_cert_chain(certificate, key)
+    tls.load_cert_chain(certificate)
 
     with Receiver(tls=tls) as receiver:
         client = make_client(

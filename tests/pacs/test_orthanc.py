@@ -9,7 +9,8 @@ import httpx
 import pytest
 
 from tests import films
-from tests.pacs.parts import Program, free_port, need
+from tests.machine import free_port, need
+from tests.pacs.parts import Program
 from tests.pacs.sending import film, listed, parse, undelivered
 from tests.server import wait_for
 

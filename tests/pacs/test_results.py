@@ -15,7 +15,7 @@ from app.pacs.results import Result, encode
 from app.pacs.source import identity_of
 from app.triage import NOTICE
 from tests import films
-from tests.pacs.parts import need
+from tests.machine import need
 from tests.pacs.sending import film, parse
 from tests.worklist.ward import PROBABILITIES, prediction
 

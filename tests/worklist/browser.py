@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
 
-from tests.pacs.parts import need
+from tests.machine import need
 
 
 @contextmanager

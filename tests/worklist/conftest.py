@@ -1,6 +1,5 @@
 import pytest
 
-from tests.worklist.postgres import postgres_server, postgres_url  # noqa: F401
 from tests.worklist.ward import Ward
 
 

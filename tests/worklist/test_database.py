@@ -11,8 +11,8 @@ from app.errors import SetupError
 from app.pacs.results import Result, encode
 from app.worklist.outbox import Kind
 from app.worklist.tables import metadata
-from tests.pacs.parts import free_port
-from tests.worklist.postgres import postgres_program
+from tests.machine import free_port
+from tests.postgres import postgres_program
 from tests.worklist.ward import Ward
 
 

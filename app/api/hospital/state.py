@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 from fastapi import Depends, FastAPI, Request
-from prometheus_client import Gauge
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from app.api.problems import RequestError
 from app.api.service import Service
+from app.metrics import UNDELIVERED
 from app.pacs.intake import Intake
 from app.pacs.settings import DeliverySettings
 from app.worklist.database import open_database
@@ -27,8 +27,6 @@ if TYPE_CHECKING:
     from app.pacs.courier import Courier
 
 log = logging.getLogger(__name__)
-
-UNDELIVERED = Gauge("cxr_triage_undelivered_results", "Results that wait for the PACS or the webhook.")
 
 _TIDY_SECONDS = 30
 

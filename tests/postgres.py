@@ -1,4 +1,4 @@
-"""Fixtures for a PostgreSQL server of the tests' own. Import both into a conftest.py."""
+"""Fixtures for a PostgreSQL server of the tests' own."""
 
 import os
 import shutil
@@ -11,7 +11,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from tests.pacs.parts import free_port, need
+from tests.machine import free_port, need
 from tests.server import wait_for
 
 
