@@ -30,6 +30,11 @@ class Encoder(nn.Module):
         else:
             self.body = timm.create_model(architecture, pretrained=pretrained, in_chans=1, features_only=True)
             self.channels = self.body.feature_info.channels()
+        if not pretrained:
+            # timm starts each residual branch at zero, which a short schedule barely moves.
+            for layer in self.body.modules():
+                if isinstance(layer, nn.BatchNorm2d):
+                    layer.reset_parameters()
         self.body.to(memory_format=torch.channels_last)
 
     @staticmethod

@@ -25,6 +25,12 @@ def weights(folder):
     return Encoder.load(folder / "encoder.pt").state_dict()
 
 
+def test_every_layer_of_a_random_encoder_learns_from_the_first_step():
+    encoder = Encoder("test_resnet", pretrained=False)
+    encoder(torch.randint(256, (2, 64, 64))).square().mean().backward()
+    assert all(parameter.grad.any() for parameter in encoder.parameters())
+
+
 def test_a_folder_that_cannot_be_written_is_named(catalog):
     with pytest.raises(SetupError, match=r"Cannot write .*films\.csv"):
         run("train", "plain", catalog, catalog / "run", *TINY)
