@@ -20,8 +20,8 @@ from training.export.bundling import compare, export
 from training.network import Network
 from training.runs import NETWORK
 
-MOST_DRIFT = 0.05
-"""The mean gap between PyTorch's and the bundle's probabilities past which a graph is not good enough."""
+MOST_INT8_DRIFT, MOST_DRIFT = 0.025, 0.05
+"""Mean gaps from PyTorch's probabilities. Past one a graph is made in float; past both it is refused."""
 
 _IN_FLOAT = "Its activations lose too much in int8, so a CPU computes them in float, which is slower."
 
@@ -67,9 +67,9 @@ def release(
                 bundle = Bundle.seal(bundle.folder, fitter.fit())
                 notes = fitter.notes(bundle.manifest)
             agreement = compare(network, bundle, checks)
-            if agreement.mean_probability_gap <= MOST_DRIFT:
+            if agreement.mean_probability_gap <= MOST_INT8_DRIFT:
                 break
-        else:
+        if agreement.mean_probability_gap > MOST_DRIFT:
             message = f"The bundle's probabilities are {agreement.mean_probability_gap:.2f} from PyTorch's."
             raise SetupError("export_mismatch", message)
         int8 = {**agreement._asdict(), "activations": "float32" if in_float else "int8"}
