@@ -1,5 +1,6 @@
 """How long and how fast each stage trains. Every field is also an option of that stage's command."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -60,3 +61,8 @@ class FewShotSchedule(AutoencoderSchedule):
     epochs: int = 15
     shots: Annotated[int | None, Option(min=1, help="Films of each class.", show_default="all")] = None
     balanced: Annotated[bool, Option(help="Draw each class equally often.")] = True
+
+
+def scored_epochs(epochs: int) -> int:
+    """Li et al. average their figures over the last third."""
+    return math.ceil(epochs / 3)

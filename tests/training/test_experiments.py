@@ -90,7 +90,7 @@ def test_the_papers_recipe_needs_its_own_encoder_and_says_what_that_saw(tmp_path
     run(*command, tmp_path / "transfer")
 
     scores, page = results_in(out, "ssl-recipe")["scores"], (out / "results.md").read_text()
-    assert "19 films without their labels, 3 of them from the foreign collection" in page
+    assert "| 19, with 3 of the foreign collection |" in page
     assert f"{scores['harmonic_mean'][0]:.3f} (0.985)" in page
     assert (out / "network.pt").exists()
 

@@ -32,7 +32,7 @@ def test_every_layer_of_a_random_encoder_learns_from_the_first_step():
 
 
 def test_a_folder_that_cannot_be_written_is_named(catalog):
-    with pytest.raises(SetupError, match=r"Cannot write .*films\.csv"):
+    with pytest.raises(SetupError, match=r"Cannot use .*films\.csv"):
         run("train", "plain", catalog, catalog / "run", *TINY)
 
 

@@ -5,8 +5,10 @@ import math
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch.callbacks import LambdaCallback
 from torch.nn.functional import normalize
 
+from app.imaging import square
 from training.encoder import Encoder
 from training.schedules import SslSchedule
 from training.ssl import MethodName, pirl, simclr
@@ -97,9 +99,14 @@ def test_a_jigsaw_has_one_patch_from_each_cell_in_a_new_order():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_pirl_remembers_every_film_that_it_has_seen():
-    stage = method(MethodName.PIRL_ROTATION)
-    before = stage.memory.clone()
-    fit(stage)
-    assert (stage.memory != before).any(1).all()
+def test_pirl_starts_from_each_films_own_features_and_remembers_what_it_sees():
+    stage, memories = method(MethodName.PIRL_ROTATION), []
+    first = np.stack([square(film, 72) for film in stage.films[:4]])
+    expected = normalize(stage.online(torch.from_numpy(first))).detach()
+    fit(
+        stage,
+        callbacks=[LambdaCallback(on_train_batch_start=lambda *_: memories.append(stage.memory.clone()))],
+    )
+    torch.testing.assert_close(memories[0][:4], expected, atol=0.03, rtol=0)
+    assert (stage.memory != memories[0]).any(1).all()
     torch.testing.assert_close(stage.memory.norm(dim=1), torch.ones(8))

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from training.cli.options import writing
+from training.cli.options import file_errors
 
 Data = Annotated[Path, typer.Argument(help="A folder for each class, or a CSV file with path and label.")]
 Model = Annotated[str | None, typer.Option(help="A bundle's name or folder, else the default model.")]
@@ -47,7 +47,7 @@ def evaluate(
     images = read_catalog(refuse, make_splits=False) if refuse else []
     if refuse and images[0].split:
         images, _ = choose_films(images, refuse, splits=splits)
-    with writing():
+    with file_errors():
         summary = evaluate_bundle(
             bundle, films, out, data=words, to_refuse=images, copies=copies, device=settings.device
         )
@@ -94,7 +94,7 @@ def calibrate(
     films, words = choose_films(
         listed, data, splits=splits, collections=collections or (), without=without or ()
     )
-    with writing():
+    with file_errors():
         result = calibrate_bundle(
             base, films, out, data=words, offsets=added, version=version, device=settings.device
         )

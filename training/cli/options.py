@@ -61,7 +61,7 @@ def training_command(function: Callable[..., None]) -> Callable[..., None]:
         for name, group in groups.items():
             values = {field.name: given.pop(field.name) for field in fields(group)}
             given[name] = group(**{k: tuple(v) if isinstance(v, list) else v for k, v in values.items()})
-        with _quiet(), writing():
+        with _quiet(), file_errors():
             function(**given)
 
     spelt = [p for p in parameters if p.name not in groups]
@@ -91,14 +91,14 @@ def _options(group: Any) -> Iterator[inspect.Parameter]:
 
 
 @contextmanager
-def writing() -> Iterator[None]:
+def file_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
         if not error.filename and error.errno != errno.ENOSPC:  # Sockets raise it too.
             raise
-        message = f"Cannot write {error.filename or 'a file'}: {error.strerror}."
-        raise SetupError("cannot_write", message) from error
+        message = f"Cannot use {error.filename or 'a file'}: {error.strerror}."
+        raise SetupError("bad_file", message) from error
 
 
 @contextmanager

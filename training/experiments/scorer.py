@@ -1,7 +1,6 @@
 """Scores a network as Li et al. do: after each of the last third of its epochs."""
 
 import json
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from training.evaluation.metrics import Array
 from training.network import Network
 from training.plain import PlainStage
 from training.runs import write_once
+from training.schedules import scored_epochs
 
 
 class Scorer(Callback):
@@ -28,7 +28,7 @@ class Scorer(Callback):
     def on_train_epoch_end(self, trainer: Trainer, stage: LightningModule) -> None:
         assert isinstance(stage, PlainStage)
         epochs = stage.schedule.epochs
-        if trainer.is_global_zero and epochs - trainer.current_epoch <= math.ceil(epochs / 3):
+        if trainer.is_global_zero and epochs - trainer.current_epoch <= scored_epochs(epochs):
             stage.eval()
             with trainer.precision_plugin.forward_context():
                 self.epochs.append(self._score(stage.network))

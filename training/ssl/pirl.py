@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, one_hot, softplus
 
-from app.imaging import Grey
+from app.imaging import Grey, square
 from training.encoder import Encoder
 from training.schedules import SslSchedule
 from training.ssl.method import Method
@@ -33,7 +33,7 @@ class Pirl(Method):
     def __init__(self, encoder: Encoder, films: Grey, schedule: SslSchedule) -> None:
         super().__init__(encoder, films, schedule)
         self.online = self.projected(nn.Linear(encoder.channels[-1], schedule.projection_size))
-        self.register_buffer("memory", normalize(torch.randn(len(films), schedule.projection_size)))
+        self.register_buffer("memory", torch.zeros(len(films), schedule.projection_size))
 
     def puzzle(self, view: Grey, rng: np.random.Generator) -> Grey:
         raise NotImplementedError
@@ -41,6 +41,18 @@ class Pirl(Method):
     def example(self, index: int, rng: np.random.Generator) -> Any:
         first, second = super().example(index, rng)
         return index, first, self.puzzle(second, rng)
+
+    @torch.no_grad()
+    def on_train_start(self) -> None:
+        """Fill the memory. Begun at random, it would make every target of the first epoch noise."""
+        if self.global_step:
+            return
+        for indices in torch.arange(len(self.films)).split(self.schedule.batch_size):
+            views = np.stack(
+                [square(self.films[index], self.schedule.view_size) for index in indices.tolist()]
+            )
+            with self.trainer.precision_plugin.forward_context():
+                self.memory[indices] = normalize(self.online(torch.from_numpy(views).to(self.device)).float())
 
     def loss(self, batch: list[Tensor]) -> Tensor:
         indices, views, puzzles = batch

@@ -25,7 +25,8 @@ The shipped models' own figures are in their model cards.
 
 "Foreign" is a column that the papers lack: the share of another hospital's pre-pandemic films that a method
 calls COVID. It would be zero for a method that had learned only the disease, but also for one that never says
-COVID, so read it beside sensitivity.
+COVID, so read it beside sensitivity. The films of `tbx11k` all show tuberculosis, which no method has a class
+for: any answer but COVID counts as right.
 """
 
 

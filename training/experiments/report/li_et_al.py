@@ -5,11 +5,12 @@ from typing import Any
 
 from training.evaluation.markup import markdown_table
 from training.experiments.report.parts import HEADINGS, counted, foreign
+from training.schedules import scored_epochs
 
 Published = Mapping[str, tuple[float | None, ...]]
 
-_THEIRS = ("sensitivity", "specificity", "harmonic_mean", "auc", "accuracy")
-_OURS = (*_THEIRS, "reweighted_accuracy", "foreign_called_covid")
+_THEIRS = ("sensitivity", "specificity", "harmonic_mean", "auc", "reweighted_accuracy")
+_OURS = (*_THEIRS, "accuracy", "foreign_called_covid")
 PROPOSED = "SSL transfer"
 TABLE_2: Published = {
     PROPOSED: (0.972, 0.997, 0.985, 0.999, 0.953),
@@ -32,16 +33,23 @@ TABLE_3: Published = {
 }
 
 
-def differences(name: str, data: Mapping[str, Any], stages: Mapping[str, Any]) -> str:
+def differences(name: str, data: Mapping[str, Any], stages: Mapping[str, Any], *, unlabelled: str) -> str:
     """`stages` has the `architecture`, and the schedules `ssl` and `fine_tuning`."""
     ssl, tuning = stages["ssl"], stages["fine_tuning"]
     rows = [
         ("Training films", counted(data["train"]), "80% of 21,165"),
-        ("Test films", counted(data["test"]), "20%, drawn at random"),
+        ("Test films", counted(data["test"]), "20%, drawn at random, so with near-copies of training films"),
         ("Foreign films", foreign(data["foreign"]), "none"),
         ("Encoder", f"`{stages['architecture']}`", "ResNet50"),
-        ("Self-supervised stage", _schedule(ssl, ssl["view_size"]), "40 epochs at 128 px, batches of 256"),
-        ("Fine-tuning", _schedule(tuning, tuning["size"]), "30 epochs, batches of 256"),
+        ("Films without labels", unlabelled, "all 21,165, by its text"),
+        (
+            "Self-supervised stage",
+            _schedule(ssl, ssl["view_size"]),
+            "40 epochs at 128 px, batch 256, rate 0.03",
+        ),
+        ("Moving average", str(ssl["moving_average"]), "0.996"),
+        ("Fine-tuning", _schedule(tuning, tuning["size"]), "30 epochs, batch 256, rate 0.03"),
+        ("Epochs scored", f"the last {scored_epochs(tuning['epochs'])}", "the last 10"),
     ]
     return markdown_table(("", name, "The paper"), rows)
 
@@ -63,4 +71,6 @@ def beside_the_paper(ours: Mapping[str, Any], theirs: Published) -> str:
 
 def _schedule(schedule: Mapping[str, Any], size: int) -> str:
     length = f" of {films:,} films" if (films := schedule["films_per_epoch"]) else ""
-    return f"{schedule['epochs']} epochs{length} at {size} px, batches of {schedule['batch_size']}"
+    labels = f", {share:.0%} of the labels" if (share := schedule.get("label_share", 1)) < 1 else ""
+    steps = f"batch {schedule['batch_size']}, rate {schedule['learning_rate']}"
+    return f"{schedule['epochs']} epochs{length} at {size} px, {steps}{labels}"

@@ -1,10 +1,12 @@
-"""The method of Li et al. alone, on a longer schedule, against their headline figures."""
+"""The method of Li et al. alone, against their headline figures."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
+from app.inference.manifest import FOUR_CLASSES
 from training.experiments.report.li_et_al import PROPOSED, TABLE_2, beside_the_paper, differences
 from training.experiments.report.parts import HEADINGS, Claim, verdicts
 
@@ -17,23 +19,27 @@ _HEADLINES = (
 
 
 def text(results: Mapping[str, Any]) -> str:
-    start, ssl, data = results["start"][0], results["start"][-1], results["data"]
+    start, ssl, data, scores = results["start"][0], results["start"][-1], results["data"], results["scores"]
     stages = {
         "architecture": start["architecture"],
         "ssl": ssl["schedule"],
         "fine_tuning": results["fine_tuning"],
     }
     seen = sum(ssl["data"]["collections"].get(name, 0) for name in data["foreign"]["collections"])
-    among = f", {seen:,} of them from the foreign collection" if seen else ""
+    unlabelled = f"{ssl['data']['films']:,}" + (f", with {seen:,} of the foreign collection" if seen else "")
+    matrix = np.array(scores["confusion"])
+    recalls = zip(FOUR_CLASSES, matrix.diagonal() / matrix.sum(1), strict=True)
     return f"""\
-One run with a larger budget than the comparison gives any method, scored in the same way. Its self-supervised
-stage saw {ssl["data"]["films"]:,} films without their labels{among}.
+One run of the paper's method, scored in the same way as the comparison.
 
-{differences("Here", data, stages)}
+{differences("Here", data, stages, unlabelled=unlabelled)}
 
-{beside_the_paper({PROPOSED: results["scores"]}, {PROPOSED: TABLE_2[PROPOSED]})}
+{beside_the_paper({PROPOSED: scores}, {PROPOSED: TABLE_2[PROPOSED]})}
 
-{verdicts(_claims(results["scores"]))}
+Recall after the last epoch: {", ".join(f"{recall:.3f} {label}" for label, recall in recalls)}.
+A figure that is missed with these films and this schedule may be reached with the paper's.
+
+{verdicts(_claims(scores))}
 """
 
 

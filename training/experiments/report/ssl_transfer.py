@@ -19,22 +19,28 @@ _WITH_IMAGENET, _SCRATCH = (PROPOSED, "Transfer"), "From scratch"
 def text(results: Mapping[str, Any]) -> str:
     plan, methods = results["plan"], results["methods"]
     by_share = (
-        (name, *(f"{s['harmonic_mean'][0]:.3f} / {s['accuracy'][0]:.3f}" for s in shares.values()))
+        (name, *(f"{s['harmonic_mean'][0]:.3f} / {s['reweighted_accuracy'][0]:.3f}" for s in shares.values()))
         for name, shares in methods.items()
     )
     chexnet = (
         "the chest X-ray weights given" if results["chexnet_weights_given"] else "ImageNet weights alone"
     )
-    repeats = f" An epoch repeats films until it has {plan['shortest_epoch']:,}." * bool(
-        plan["shortest_epoch"]
+    missing = ", ".join(name for name in TABLE_3 if name not in results["backbones"])
+    skipped = f"\n`--skip` left out {missing}." if missing else ""
+    fewest = plan["shortest_epoch"]
+    repeats = f" An epoch repeats films until it has {fewest:,}." if fewest else ""
+    setup = differences(
+        f"Here (`{plan['name']}` preset)", results["data"], plan, unlabelled="the training films"
     )
     return f"""\
-{differences(f"Here (`{plan['name']}` preset)", results["data"], plan)}
+{setup}
 
-Each figure is the mean over the last third of the epochs of one run, with their deviation if they differ, and
-the paper's figure in brackets. COVID is the positive class. Reweighted accuracy is that expected with the
-paper's class counts, so it is the one to hold against the paper's. Only the first two methods start from
-ImageNet weights.
+Each figure is the mean over the scored epochs of one run, with their deviation if they differ, and the
+paper's figure in brackets. COVID is the positive class. Only the first two methods start from ImageNet.
+
+Reweighted accuracy is that expected with the paper's class counts, in which 28% of films show a lung opacity.
+The other columns are at the counts above. That class is the hardest, so a smaller share of it flatters
+accuracy, specificity, the harmonic mean and AUC.
 
 {beside_the_paper({name: shares["100%"] for name, shares in methods.items()}, TABLE_2)}
 
@@ -43,7 +49,10 @@ ImageNet weights.
 ### Backbones
 
 Each is fine-tuned with no self-supervised stage. CheXNet is a DenseNet121 that starts from {chexnet}.
-The paper did not train these itself: it quotes Rahman et al. 2021.
+InceptionV3 is built for 299 px, and gets the same {plan["fine_tuning"]["size"]} px as the rest.{skipped}
+
+The paper did not train these itself: it quotes Rahman et al. 2021. Their sensitivity equals their accuracy in
+every row, so their first three figures are probably averages over the classes, unlike ours.
 
 {beside_the_paper(results["backbones"], TABLE_3)}
 
@@ -51,7 +60,7 @@ The paper did not train these itself: it quotes Rahman et al. 2021.
 
 Each class keeps the same share of its labels.{repeats}
 
-{markdown_table(("Harmonic mean / accuracy", *methods[PROPOSED]), by_share)}
+{markdown_table(("Harmonic mean / reweighted accuracy", *methods[PROPOSED]), by_share)}
 
 ![Harmonic mean and accuracy by share of the labels](figures/ssl-labels.png)
 
@@ -61,7 +70,7 @@ These are judged by harmonic mean, from one run of each method at the schedule a
 interval over the test films is too close to tell. A claim that fails on a short schedule may hold on the
 paper's.
 
-{verdicts(_claims(methods, results["backbones"]))}
+{verdicts(_claims(methods, results["backbones"], plan["architecture"]))}
 """
 
 
@@ -76,7 +85,7 @@ def figures(results: Mapping[str, Any]) -> dict[str, Figure]:
         axes.set_yticks(range(4), FOUR_CLASSES)
         axes.set(title=name, xlabel="Answer", ylabel="Truth")
         axes.label_outer()
-    for axes, measure in zip(labels.subplots(1, 2), ("harmonic_mean", "accuracy"), strict=True):
+    for axes, measure in zip(labels.subplots(1, 2), ("harmonic_mean", "reweighted_accuracy"), strict=True):
         for name, shares in results["methods"].items():
             axes.plot(
                 [*shares][::-1], [scores[measure][0] for scores in shares.values()][::-1], "o-", label=name
@@ -86,12 +95,12 @@ def figures(results: Mapping[str, Any]) -> dict[str, Figure]:
     return {"ssl-confusion": confusion, "ssl-labels": labels}
 
 
-def _claims(methods: Mapping[str, Any], backbones: Mapping[str, Any]) -> Iterator[Claim]:
+def _claims(methods: Mapping[str, Any], backbones: Mapping[str, Any], encoder: str) -> Iterator[Claim]:
     for share, scores in methods[PROPOSED].items():
         rivals = {name: shares[share] for name, shares in methods.items() if name != PROPOSED}
         yield _beats(f"{PROPOSED} is the best method on {share} of the labels", scores, rivals)
     whole = {name: shares["100%"] for name, shares in methods.items()}
-    yield _beats("It beats every backbone", whole[PROPOSED], backbones)
+    yield _beats(f"It beats the backbones, here on `{encoder}`", whole[PROPOSED], backbones)
     alone = {name: scores for name, scores in whole.items() if name not in (*_WITH_IMAGENET, _SCRATCH)}
     yield _beats("Transfer alone beats self-supervision alone", whole["Transfer"], alone)
     others = {name: scores for name, scores in alone.items() if name != "Cross"}
