@@ -96,14 +96,12 @@ def test_the_papers_recipe_needs_its_own_encoder_and_says_what_that_saw(tmp_path
 
 
 @pytest.mark.parametrize(
-    ("rival", "verdict"), [(0.5, "Holds"), (0.91, "Too close to tell"), (0.99, "**Does not hold**")]
+    ("rival", "verdict"), [(0.5, "Holds"), (0.84, "Too close to tell"), (1, "**Does not hold**")]
 )
 def test_a_claim_is_judged_by_the_interval_over_the_test_films(rival, verdict):
     matrix = [[90, 0, 10, 0], [0, 0, 0, 0], [10, 0, 90, 0], [0, 0, 0, 0]]
-    ours = {"harmonic_mean": [0.9, 0], "confusion": matrix}
-    assert f"| {verdict} |" in verdicts(
-        [_beats("Ours is best", ours, {"theirs": {"harmonic_mean": [rival, 0]}})]
-    )
+    ours, theirs = ({"harmonic_mean": [mean, 0], "confusion": matrix} for mean in (0.9, rival))
+    assert f"| {verdict} |" in verdicts([_beats("Ours is best", ours, {"theirs": theirs})])
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -16,6 +16,7 @@ from training.experiments.report.parts import (
     plot_draws,
     spread,
     verdicts,
+    with_interval,
 )
 
 _MEASURES = ("sensitivity", "specificity", "f1", "accuracy", "mcc", "auc", "foreign_called_covid")
@@ -90,15 +91,14 @@ def _values(draws: list[dict[str, Any]], measure: str) -> list[float]:
 def _cell(draws: list[dict[str, Any]], measure: str) -> str:
     if len(draws) > 1:
         return spread(_values(draws, measure))
-    return "{:.3f} ({:.2f}–{:.2f})".format(*draws[0][measure])
+    return with_interval(draws[0][measure])
 
 
 def _claims(methods: Mapping[str, Any]) -> Iterator[Claim]:
     ours, theirs = methods[_BALANCED][0], methods[_BASELINE][0]
     for measure in ("specificity", "f1", "accuracy"):
-        (_, low, high), other = ours[measure], theirs[measure][0]
-        holds = exceeds(low, high, other)
-        evidence = f"{_cell([ours], measure)} balanced, against {other:.3f}"
+        holds = exceeds(ours[measure], theirs[measure])
+        evidence = f"{_cell([ours], measure)} balanced, against {_cell([theirs], measure)}"
         yield f"{HEADINGS[measure]} with all shots beats Deep-COVID's", holds, evidence
     best = max(ours["sweep"], key=lambda row: row[1] + row[2])[0]
     evidence = f"Sensitivity plus specificity peaks at {best}"

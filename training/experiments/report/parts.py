@@ -31,9 +31,14 @@ def verdicts(claims: Iterable[Claim]) -> str:
     return markdown_table(("The paper's claim", "Here", "Evidence"), rows)
 
 
-def exceeds(low: float, high: float, rival: float) -> bool | None:
-    """Whether a figure with this interval is above a rival's."""
-    return None if low <= rival <= high else rival < low
+def exceeds(ours: Sequence[float], theirs: Sequence[float]) -> bool | None:
+    """Each is a figure and the two ends of its interval. If those overlap, it is too close to tell."""
+    (own, low, high), (other, their_low, their_high) = ours, theirs
+    return None if low <= their_high and their_low <= high else own > other
+
+
+def with_interval(figure: Sequence[float]) -> str:
+    return "{:.3f} ({:.2f}–{:.2f})".format(*figure)
 
 
 def spread(values: Sequence[float]) -> str:

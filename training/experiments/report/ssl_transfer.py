@@ -10,7 +10,7 @@ from app.inference.manifest import COVID, FOUR_CLASSES
 from training.evaluation import metrics
 from training.evaluation.markup import markdown_table
 from training.experiments.report.li_et_al import PROPOSED, TABLE_2, TABLE_3, beside_the_paper, differences
-from training.experiments.report.parts import HEADINGS, Claim, exceeds, verdicts
+from training.experiments.report.parts import HEADINGS, Claim, exceeds, verdicts, with_interval
 
 TITLE = "Self-supervised transfer (Li et al.)"
 _WITH_IMAGENET, _SCRATCH = (PROPOSED, "Transfer"), "From scratch"
@@ -28,7 +28,7 @@ def text(results: Mapping[str, Any]) -> str:
     missing = ", ".join(name for name in TABLE_3 if name not in results["backbones"])
     skipped = f"\n`--skip` left out {missing}." if missing else ""
     fewest = plan["shortest_epoch"]
-    repeats = f" An epoch repeats films until it has {fewest:,}." if fewest else ""
+    repeats = f"\nAn epoch repeats films until it has {fewest:,}." if fewest else ""
     setup = differences(
         f"Here (`{plan['name']}` preset)", results["data"], plan, unlabelled="the training films"
     )
@@ -58,7 +58,7 @@ every row, so their first three figures are probably averages over the classes, 
 
 ### Fewer labels
 
-Each class keeps the same share of its labels.{repeats}
+Each class keeps the same share of its labels, and fewer labels also mean fewer steps.{repeats}
 
 {markdown_table(("Harmonic mean / reweighted accuracy", *methods[PROPOSED]), by_share)}
 
@@ -66,9 +66,9 @@ Each class keeps the same share of its labels.{repeats}
 
 ### Claims
 
-These are judged by harmonic mean, from one run of each method at the schedule above. A rival within the 95%
-interval over the test films is too close to tell. A claim that fails on a short schedule may hold on the
-paper's.
+These are judged by harmonic mean, from one run of each method at the schedule above. Two methods whose 95%
+intervals over the test films overlap are too close to tell. A short schedule may hide a difference that the
+paper's would show.
 
 {verdicts(_claims(methods, results["backbones"], plan["architecture"]))}
 """
@@ -112,13 +112,13 @@ def _claims(methods: Mapping[str, Any], backbones: Mapping[str, Any], encoder: s
 
 def _beats(claim: str, ours: Mapping[str, Any], rivals: Mapping[str, Any]) -> Claim:
     best = max(rivals, key=lambda name: rivals[name]["harmonic_mean"][0])
-    own, other = ours["harmonic_mean"][0], rivals[best]["harmonic_mean"][0]
-    binary = metrics.against_rest(np.array(ours["confusion"]), FOUR_CLASSES.index(COVID))
+    both = _harmonic_mean(ours), _harmonic_mean(rivals[best])
+    own, other = map(with_interval, both)
+    return claim, exceeds(*both), f"{own}, against {other} for {best}"
+
+
+def _harmonic_mean(scores: Mapping[str, Any]) -> list[float]:
+    """With its interval, which is that of the last epoch, moved to the mean of the epochs."""
+    binary = metrics.against_rest(np.array(scores["confusion"]), FOUR_CLASSES.index(COVID))
     last = metrics.estimate(metrics.harmonic_mean, binary)
-    # The matrix is the last epoch's, so its interval is moved to the mean of the epochs.
-    low, high = (own + bound - last.value for bound in (last.low, last.high))
-    return (
-        claim,
-        exceeds(low, high, other),
-        f"{own:.3f} ({low:.3f}–{high:.3f}), against {other:.3f} for {best}",
-    )
+    return [scores["harmonic_mean"][0] + each - last.value for each in (last.value, last.low, last.high)]
