@@ -12,9 +12,9 @@ from starlette.requests import ClientDisconnect
 
 from app.api.auth import authenticate
 from app.api.body import read_film
-from app.api.pictures import data_url
 from app.api.problems import documented
 from app.api.service import service_of
+from app.imaging.urls import data_url
 from app.metrics import STAGE_SECONDS
 from app.pacs.results import result_objects
 from app.pipeline import Assessment, Task

@@ -1,10 +1,10 @@
 """An evaluation as one HTML page that needs no other file."""
 
-import base64
 from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
+from app.imaging.urls import data_url
 from app.inference.manifest import NORMAL, Manifest
 from app.prediction import overlay_of
 from app.triage import NOTICE, Priority
@@ -96,9 +96,9 @@ def _errors(readings: Sequence[Reading], reader: Reader) -> list[Element]:
 def _gallery(title: str, readings: Sequence[Reading], reader: Reader) -> Element:
     pictures = []
     for reading in readings:
-        jpeg = base64.b64encode(overlay_of(reader.assess(read_film(reading.record.path)))).decode()
+        jpeg = overlay_of(reader.assess(read_film(reading.record.path)))
         caption = f"{_name(reading)}: {reading.record.label}, called {reading.answer}"
-        image = tag("img", src=f"data:image/jpeg;base64,{jpeg}", alt="The film under its heatmap")
+        image = tag("img", src=data_url("jpeg", jpeg), alt="The film under its heatmap")
         pictures.append(tag("figure", image, tag("figcaption", caption)))
     return tag("section", tag("h2", title), tag("div", *pictures, class_="gallery"))
 

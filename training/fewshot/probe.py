@@ -62,10 +62,8 @@ def teach(base: Bundle, films: Sequence[Record], folder: Path, *, version: str) 
     if name == base.manifest.name:
         raise SetupError("bad_option", f"A model named {name} would replace the one that sets priority.")
     encoded = encode(base, films)
-    features, targets = (
-        np.stack([_features(film, encoded[film]) for film in films]),
-        np.array([classes.index(film.label) for film in films]),
-    )
+    features = np.stack([_features(film, encoded[film]) for film in films])
+    targets = np.array([classes.index(film.label) for film in films])
     right = _cross_validate(features, targets, folds=min(fewest, 10))
     encoder = f"{base.manifest.name} {base.manifest.version}"
     manifest = Manifest(

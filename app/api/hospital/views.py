@@ -5,8 +5,8 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel, Field
 
-from app.api.pictures import data_url
 from app.imaging import heat_png
+from app.imaging.urls import data_url
 from app.inference.manifest import NORMAL
 from app.prediction import Prediction
 from app.triage import in_words

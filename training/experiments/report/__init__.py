@@ -41,8 +41,12 @@ def publish(folder: Path, new: dict[str, Any]) -> Path:
     file.write_text(rows_on_one_line + "\n", encoding="utf-8")
     parts = [_OPENING]
     for name, section in _SECTIONS.items():
-        parts += [f"## {section.TITLE}\n", section.text(results[name]) if name in results else _NOT_RUN]
-        for title, figure in section.figures(results[name]).items() if name in results else ():
+        parts.append(f"## {section.TITLE}\n")
+        if name not in results:
+            parts.append(_NOT_RUN)
+            continue
+        parts.append(section.text(results[name]))
+        for title, figure in section.figures(results[name]).items():
             figure.savefig(folder / FIGURES / f"{title}.png")
     (folder / PAGE).write_text("\n".join(parts), encoding="utf-8")
     return folder / PAGE

@@ -1,6 +1,6 @@
 """Tables 2 and 3 of Li et al., and how our runs are set beside them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from training.evaluation.markup import markdown_table
@@ -33,6 +33,11 @@ TABLE_3: Published = {
 }
 
 
+def by_measure(row: Sequence[float | None]) -> dict[str, float]:
+    """The figures that a row of one of those tables gives."""
+    return {measure: figure for measure, figure in zip(_THEIRS, row, strict=True) if figure is not None}
+
+
 def differences(name: str, data: Mapping[str, Any], stages: Mapping[str, Any], *, unlabelled: str) -> str:
     """`stages` has the `architecture`, and the schedules `ssl` and `fine_tuning`."""
     ssl, tuning = stages["ssl"], stages["fine_tuning"]
@@ -58,7 +63,7 @@ def beside_the_paper(ours: Mapping[str, Any], theirs: Published) -> str:
     """A row for each of theirs, whether it was run or not."""
 
     def cell(name: str, measure: str) -> str:
-        given = dict(zip(_THEIRS, theirs[name], strict=True)).get(measure)
+        given = by_measure(theirs[name]).get(measure)
         bracket = f" ({given:.3f})" if given else ""
         if name not in ours:
             return f"not run{bracket}"

@@ -7,15 +7,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from app.inference.manifest import FOUR_CLASSES
-from training.experiments.report.li_et_al import PROPOSED, TABLE_2, beside_the_paper, differences
+from training.experiments.report.li_et_al import PROPOSED, TABLE_2, beside_the_paper, by_measure, differences
 from training.experiments.report.parts import HEADINGS, Claim, verdicts
 
 TITLE = "The recipe of Li et al. on its own"
-_HEADLINES = (
-    ("accuracy", "reweighted_accuracy", 0.953),
-    ("harmonic mean", "harmonic_mean", 0.985),
-    ("AUC", "auc", 0.999),
-)
+_HEADLINES = {"reweighted_accuracy": "accuracy", "harmonic_mean": "harmonic mean", "auc": "AUC"}
 
 
 def text(results: Mapping[str, Any]) -> str:
@@ -48,6 +44,7 @@ def figures(results: Mapping[str, Any]) -> dict[str, Figure]:
 
 
 def _claims(scores: Mapping[str, Any]) -> Iterator[Claim]:
-    for name, measure, given in _HEADLINES:
-        value = scores[measure][0]
+    published = by_measure(TABLE_2[PROPOSED])
+    for measure, name in _HEADLINES.items():
+        value, given = scores[measure][0], published[measure]
         yield f"Its {name} is {given}", round(value, 3) >= given, f"{HEADINGS[measure]}: {value:.3f}"

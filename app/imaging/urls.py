@@ -1,4 +1,4 @@
-"""Pictures inside JSON."""
+"""Pictures inside JSON or HTML."""
 
 import base64
 from typing import Literal
