@@ -18,18 +18,20 @@ CHECKS = (["ruff", "check"], ["ruff", "format", "--check"], ["lint-imports"], ["
 
 
 def install(*, for_tests: bool) -> None:
-    """Adds to the environment and never clears it. Does nothing until pyproject.toml changes."""
-    project = (ROOT / "pyproject.toml").read_bytes()
+    """Adds to the environment and never clears it. Does nothing until the requirements change."""
+    requirements = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt"))
     stamp = VENV / ("installed-test" if for_tests else "installed-serve")
-    if stamp.exists() and stamp.read_bytes() == project:
+    if stamp.exists() and stamp.read_bytes() == requirements:
         return
     print(f"Installing into {VENV}", file=sys.stderr, flush=True)
     if not shutil.which("pip", path=str(PROGRAMS)):
         subprocess.run([sys.executable, "-m", "venv", VENV], check=True)
     target = ".[test]" if for_tests else "."
     pip = [str(PROGRAMS / "python"), "-m", "pip"]
-    subprocess.run([*pip, "install", "--editable", target], cwd=ROOT, check=True)
-    stamp.write_bytes(project)
+    subprocess.run(
+        [*pip, "install", "--constraint", "constraints.txt", "--editable", target], cwd=ROOT, check=True
+    )
+    stamp.write_bytes(requirements)
 
 
 def become(program: str, *arguments: str) -> int:

@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from app.settings import Device
 from benchmarks import agreement, overload, soak, targets, ways
 from benchmarks.bench import Bench
 from benchmarks.report import FINDINGS, print_table
+from cxr_triage.settings import Device
 
 
 class Section(StrEnum):

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from app.settings import PREFIX
 from benchmarks.bench import Bench
 from benchmarks.report import Row, Rows, finding
 from benchmarks.servers import CXR_TRIAGE, run
+from cxr_triage.settings import PREFIX
 
 _HASWELL = ["qemu-x86_64", "-cpu", "Haswell"]
 """AVX2 without VNNI, where ONNX Runtime's quickest int8 kernel can saturate."""

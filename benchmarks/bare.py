@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from app.cores import usable_cores
-from app.imaging import Grey, square
-from app.inference.session import load_graph
 from benchmarks.bench import CLIENTS, Bench
+from cxr_triage.imaging import Grey, square
+from cxr_triage.inference.session import load_graph
+from cxr_triage.runtime.cores import usable_cores
 
 _SECONDS = 2
 

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from app.inference.bundle import find_bundles
-from app.inference.session import CUDA
-from app.pipeline import DEFAULT_MODEL
-from app.settings import PREFIX, Device, Settings
-from app.startup import open_pipeline
 from benchmarks import calls
 from benchmarks.films import Films
 from benchmarks.load import Tally, drive, repeat_for
 from benchmarks.report import machine
 from benchmarks.servers import Server, service
+from cxr_triage.inference.bundle import find_bundles
+from cxr_triage.inference.session import CUDA
+from cxr_triage.runtime.startup import open_pipeline
+from cxr_triage.settings import PREFIX, Device, Settings
+from cxr_triage.triage.pipeline import DEFAULT_MODEL
 
 CLIENTS = 8
 

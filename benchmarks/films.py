@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import uid
 
-from app.errors import FilmError
-from app.imaging import Grey, decode
-from app.pipeline import Pipeline
+from cxr_triage.errors import FilmError
+from cxr_triage.imaging import Grey, decode
+from cxr_triage.triage.pipeline import Pipeline
 from tests import films as builders
 from tests.imaging.writers import encapsulated
 

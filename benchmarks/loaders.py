@@ -10,16 +10,16 @@ import cv2
 import numpy as np
 from torch.utils.data import DataLoader
 
-from app.cores import usable_cores
-from app.inference.manifest import COVID
 from benchmarks.bench import Bench
-from training.data.catalog import Record
-from training.data.draws import Draws, Example
-from training.data.pixels import load_films
-from training.data.views import ssl_view
-from training.robust.examples import Examples
-from training.robust.options import Remedies
-from training.schedules import SslSchedule
+from cxr_triage.inference.manifest import COVID
+from cxr_triage.runtime.cores import usable_cores
+from cxr_triage.validation.catalog.loading import Record
+from cxr_triage.validation.catalog.pixels import load_films
+from cxr_triage_training.data.draws import Draws, Example
+from cxr_triage_training.data.views import ssl_view
+from cxr_triage_training.engine.schedules import SslSchedule
+from cxr_triage_training.recipes.triage.examples import Examples
+from cxr_triage_training.recipes.triage.options import Remedies
 
 _SIZE, _BATCH = 224, 32
 

@@ -14,12 +14,12 @@ from pathlib import Path
 
 import psutil
 
-from app.settings import MIB, PREFIX
 from benchmarks import calls
 from benchmarks.load import HOST, PATIENCE, send
+from cxr_triage.settings import MIB, PREFIX
 
 ROOT = Path(__file__).parents[1]
-CXR_TRIAGE = [sys.executable, "-m", "app.cli"]
+CXR_TRIAGE = [sys.executable, "-m", "cxr_triage.cli"]
 
 
 @dataclass(frozen=True)

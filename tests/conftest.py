@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.machine import need
+from tests.parts import Orthanc, Receiver
 from tests.postgres import postgres_server, postgres_url  # noqa: F401
 from tests.server import Server
 
@@ -23,8 +24,8 @@ def public_films():
 
 @pytest.fixture(scope="session")
 def pipeline():
-    from app.settings import Settings
-    from app.startup import open_pipeline
+    from cxr_triage.runtime.startup import open_pipeline
+    from cxr_triage.settings import Settings
 
     return open_pipeline(Settings(device="cpu"))
 
@@ -45,8 +46,8 @@ def make_client(pipeline, tmp_path, monkeypatch):
     """Starts the service in this process. Takes `CXR_TRIAGE_*` variables, without the prefix."""
     from fastapi.testclient import TestClient
 
-    from app.api.application import create_app
-    from app.settings import Settings
+    from cxr_triage.api.application import create_app
+    from cxr_triage.settings import Settings
 
     def make(**variables):
         with monkeypatch.context() as patch:
@@ -74,3 +75,17 @@ def serve(tmp_path):
 
     with ExitStack() as stack:
         yield start
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as server:
+        yield server
+
+
+@pytest.fixture
+def orthanc(tmp_path):
+    pacs = Orthanc(tmp_path / "orthanc")
+    yield pacs.start()
+    pacs.http.close()
+    pacs.kill()

@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TypeVar
 
-from app.cores import usable_cores
 from benchmarks.bench import CLIENTS
 from benchmarks.servers import ROOT, launch, run
+from cxr_triage.runtime.cores import usable_cores
 
 _FOLDER = ROOT / ".venv-peers"
 _REQUIREMENTS = Path(__file__).with_name("requirements.txt")

@@ -1,7 +1,7 @@
 import json
 import logging
 
-from app.logs import JsonFormatter
+from cxr_triage.runtime.logs import JsonFormatter
 from tests import films
 from tests.server import metric
 

@@ -7,7 +7,7 @@ import pydicom
 import pytest
 from PIL import Image
 
-from app.inference.manifest import FOUR_CLASSES
+from cxr_triage.inference.manifest import FOUR_CLASSES
 from tests import films
 
 FORM = {"Content-Type": "multipart/form-data; boundary=b"}

@@ -7,11 +7,11 @@ import cv2
 import numpy as np
 import pytest
 
-from app.errors import SetupError
-from app.imaging import square
-from app.inference.batching import BATCH_SIZES, Batcher
-from app.inference.bundle import GRAPHS, Bundle, find_bundles
-from app.inference.session import _VNNI, CPU, CUDA, Session
+from cxr_triage.errors import SetupError
+from cxr_triage.imaging import square
+from cxr_triage.inference.batching import BATCH_SIZES, Batcher
+from cxr_triage.inference.bundle import GRAPHS, Bundle, find_bundles
+from cxr_triage.inference.session import _VNNI, CPU, CUDA, Session
 from tests import films
 
 

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-import app.api.application  # noqa: F401 - defines every group of variables
-from app.cores import usable_cores
-from app.errors import SetupError
-from app.imaging import MAX_FILE_BYTES
-from app.settings import MIB, Settings, Variables
+import cxr_triage.api.application  # noqa: F401 - defines every group of variables
+from cxr_triage.errors import SetupError
+from cxr_triage.imaging import MAX_FILE_BYTES
+from cxr_triage.runtime.cores import usable_cores
+from cxr_triage.settings import MIB, Settings, Variables
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from app.settings import MIB
+from cxr_triage.settings import MIB
 from tests import films
 from tests.server import Server, metric, wait_for
 

@@ -12,12 +12,14 @@ def test_version(run):
 
 
 def test_the_command_starts_without_heavy_imports():
-    code = "import sys, app.cli; print({'numpy', 'torch', 'fastapi'} & set(sys.modules))"
+    code = "import sys, cxr_triage.cli; print({'numpy', 'torch', 'fastapi'} & set(sys.modules))"
     assert python(code).stdout == "set()\n"
 
 
 def test_a_missing_training_extra_is_one_line(tmp_path):
-    code = "import sys, app.cli; sys.modules.update(torch=None, lightning=None, onnx=None); app.cli.main()"
+    code = (
+        "import sys, cxr_triage.cli as c; sys.modules.update(torch=None, lightning=None, onnx=None); c.main()"
+    )
     result = python(code, "export", tmp_path, tmp_path, tmp_path / "bundle")
     assert (result.returncode, len(result.stderr.splitlines())) == (2, 1), result.stderr
     assert "needs the training extra" in result.stderr

@@ -8,7 +8,7 @@ import httpx
 import psutil
 import pytest
 
-from app.inference.bundle import SHIPPED, WEIGHTS
+from cxr_triage.inference.bundle import SHIPPED, WEIGHTS
 from tests import films
 from tests.server import metric, wait_for
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from pydicom import uid
 
-from app.errors import NotFrontalChestError
-from app.imaging import decode, square
+from cxr_triage.errors import NotFrontalChestError
+from cxr_triage.imaging import decode, square
 from tests.films import SAMPLES, chest, dicom, picture, png, stored_dataset
 from tests.imaging.forms import FILM, FORMS, NEGATIVE, SIGNED, U12, j2k, native
 from tests.imaging.writers import encapsulated, grey_png

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 from pydicom import uid
 
-from app.errors import FilmError, FilmTooLargeError
-from app.imaging import MAX_FILE_BYTES, decode, read_header
+from cxr_triage.errors import FilmError, FilmTooLargeError
+from cxr_triage.imaging import MAX_FILE_BYTES, decode, read_header
 from tests.films import dataset, dicom, picture
 from tests.imaging.forms import FILM, FORMS, U12, j2k, lossless, twelve
 from tests.imaging.writers import bare, chunk, deflate, deflated, encapsulated, png_of
@@ -22,8 +22,8 @@ MUTANTS_PER_FORM = 25
 
 UNDER_A_MEMORY_CAP = """
 import json, pathlib, resource, sys, time
-from app.errors import FilmError
-from app.imaging import decode
+from cxr_triage.errors import FilmError
+from cxr_triage.imaging import decode
 
 used = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + 200 * 2**20,) * 2)

@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from app.imaging.margins import inside_margins, over_whole
+from cxr_triage.imaging.margins import inside_margins, over_whole
 from tests.films import chest
 
 

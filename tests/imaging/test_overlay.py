@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from app.imaging import draw_overlay, film_jpeg, heat_png, overlay_jpeg, square
+from cxr_triage.imaging import draw_overlay, film_jpeg, heat_png, overlay_jpeg, square
 from tests.films import chest
 
 COLD = np.zeros((7, 7), "f4")

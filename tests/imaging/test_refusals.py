@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 from pydicom import uid
 
-from app.errors import FilmError, NotFrontalChestError, UnreadableFilmError
-from app.imaging import decode, read_header
+from cxr_triage.errors import FilmError, NotFrontalChestError, UnreadableFilmError
+from cxr_triage.imaging import decode, read_header
 from tests.films import dataset, dicom, picture, png, write
 from tests.imaging.forms import FILM, FORMS, RGB, U12, j2k, lossless, twelve
 from tests.imaging.writers import encapsulated, item, with_pixel_data
@@ -156,7 +156,7 @@ def test_faulty_values_are_neither_fatal_nor_logged():
     for good, bad in (b"ISO_IR 192", b"SECRET_SET"), (b"123456", b"SECRET"), (b"1.2.826.", b"SECRET.."):
         content = content.replace(good, bad)
     program = (
-        "import logging, sys; logging.basicConfig(level='DEBUG'); from app.imaging import decode;"
+        "import logging, sys; logging.basicConfig(level='DEBUG'); from cxr_triage.imaging import decode;"
         "film = decode(sys.stdin.buffer.read()); str(film.header); print(len(film.pixels))"
     )
     run = subprocess.run([sys.executable, "-c", program], input=content, capture_output=True, check=True)

@@ -10,21 +10,26 @@ import timm
 import torch
 import torchvision
 
-from app.errors import SetupError
+from cxr_triage.errors import SetupError
+from cxr_triage.validation.catalog.loading import read_catalog
+from cxr_triage.validation.catalog.pixels import load_films
+from cxr_triage_training.engine.runs import Start
+from cxr_triage_training.engine.schedules import (
+    AutoencoderSchedule,
+    FewShotSchedule,
+    PlainSchedule,
+    SslSchedule,
+)
+from cxr_triage_training.experiments import presets
+from cxr_triage_training.experiments.chexnet import chexnet_start
+from cxr_triage_training.experiments.presets import Preset
+from cxr_triage_training.experiments.report.parts import verdicts
+from cxr_triage_training.experiments.report.ssl_transfer import _beats
+from cxr_triage_training.experiments.scorer import Scorer
+from cxr_triage_training.models.encoder import standardise
+from cxr_triage_training.recipes.finetune import train_plain
 from tests.films import leg, png
 from tests.training.tiny import TINY_SSL, last_stage, run, shaded, write_catalog
-from training.data.catalog import read_catalog
-from training.data.pixels import load_films
-from training.encoder import standardise
-from training.experiments import presets
-from training.experiments.chexnet import chexnet_start
-from training.experiments.presets import Preset
-from training.experiments.report.parts import verdicts
-from training.experiments.report.ssl_transfer import _beats
-from training.experiments.scorer import Scorer
-from training.plain import train_plain
-from training.runs import Start
-from training.schedules import AutoencoderSchedule, FewShotSchedule, PlainSchedule, SslSchedule
 
 DOCS = Path(__file__).parents[2] / "docs"
 

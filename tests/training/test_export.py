@@ -7,18 +7,18 @@ import torch
 from pytorch_grad_cam import GradCAMPlusPlus
 from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 
-from app.errors import SetupError
-from app.imaging import square
-from app.inference.bundle import Bundle
-from app.inference.manifest import Manifest
-from app.inference.session import CPU
+from cxr_triage.errors import SetupError
+from cxr_triage.imaging import square
+from cxr_triage.inference.bundle import Bundle
+from cxr_triage.inference.manifest import Manifest
+from cxr_triage.inference.session import CPU
+from cxr_triage_training.export import release
+from cxr_triage_training.export.bundling import compare, export
+from cxr_triage_training.models.encoder import Encoder
+from cxr_triage_training.models.network import Network
+from cxr_triage_training.recipes.fewshot.blocks import AUTOENCODER
 from tests.films import chest, leg
 from tests.training.tiny import TINY, run, write_catalog
-from training import release
-from training.encoder import Encoder
-from training.export.bundling import compare, export
-from training.fewshot.blocks import AUTOENCODER
-from training.network import Network
 
 SIZE, LABELS = 128, ("covid", "lung_opacity", "normal")
 FILMS = np.stack([square(film, SIZE) for film in (chest(), leg(), 255 - chest())])

@@ -5,17 +5,17 @@ import pytest
 import torch
 from PIL import Image
 
-from app.errors import SetupError
-from app.imaging import decode
-from app.inference.bundle import SHIPPED, Bundle, find_bundles
-from app.inference.session import Session
-from app.pipeline import Pipeline
+from cxr_triage.errors import SetupError
+from cxr_triage.imaging import decode
+from cxr_triage.inference.bundle import SHIPPED, Bundle, find_bundles
+from cxr_triage.inference.session import Session
+from cxr_triage.triage.pipeline import Pipeline
+from cxr_triage_training.data.draws import Draws
+from cxr_triage_training.engine.schedules import FewShotSchedule
+from cxr_triage_training.models.network import Network
+from cxr_triage_training.recipes.fewshot.layers import TwoLayers
 from tests import films
 from tests.training.tiny import last_stage, made_up_film, run, shaded, write_catalog
-from training.data.draws import Draws
-from training.fewshot.layers import TwoLayers
-from training.network import Network
-from training.schedules import FewShotSchedule
 
 LABELS = ("measles", "mumps", "rubella")
 

@@ -5,18 +5,18 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
-from app.gate import View
-from app.inference.bundle import Bundle
-from app.inference.manifest import FOUR_CLASSES
-from app.inference.session import Session
+from cxr_triage.inference.bundle import Bundle
+from cxr_triage.inference.manifest import FOUR_CLASSES
+from cxr_triage.inference.session import Session
+from cxr_triage.triage.gate import View
+from cxr_triage.validation.catalog.loading import read_catalog
+from cxr_triage_training.engine.runs import NETWORK
+from cxr_triage_training.models.network import Network
+from cxr_triage_training.recipes.triage.examples import Examples
+from cxr_triage_training.recipes.triage.losses import attention_loss, lesion_loss, partial_label_loss
+from cxr_triage_training.recipes.triage.options import Remedies
+from cxr_triage_training.recipes.triage.transplant import transplant
 from tests.training.tiny import TINY, last_stage, run, write_catalog
-from training.data.catalog import read_catalog
-from training.network import Network
-from training.robust.examples import Examples
-from training.robust.losses import attention_loss, lesion_loss, partial_label_loss
-from training.robust.options import Remedies
-from training.robust.transplant import transplant
-from training.runs import NETWORK
 
 
 def draws(tmp_path, label, **remedies):

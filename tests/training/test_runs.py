@@ -8,12 +8,12 @@ import time
 import pytest
 import torch
 
-from app.errors import SetupError
-from app.inference.bundle import Bundle
+from cxr_triage.errors import SetupError
+from cxr_triage.inference.bundle import Bundle
+from cxr_triage_training.models.encoder import Encoder
+from cxr_triage_training.models.network import Network
 from tests.server import COMMAND
 from tests.training.tiny import TINY, TINY_SSL, last_stage, run, write_catalog
-from training.encoder import Encoder
-from training.network import Network
 
 
 @pytest.fixture(scope="module")
@@ -114,8 +114,8 @@ def test_three_stages_become_a_bundle_that_triages(catalog, tmp_path):
 
 WORKER = """
 import os, sys, torch
-from training.cli import commands
-from training.ssl import recipe
+from cxr_triage_training.cli import commands
+from cxr_triage_training.recipes.ssl import recipe
 
 def fit(stage, folder, fit=recipe.fit):
     seen, example = [], stage.example

@@ -8,15 +8,15 @@ import torch
 from lightning.pytorch.callbacks import LambdaCallback
 from torch.nn.functional import normalize
 
-from app.imaging import square
-from training.encoder import Encoder
-from training.schedules import SslSchedule
-from training.ssl import MethodName, pirl, simclr
-from training.ssl.byol import byol_loss
-from training.ssl.cross import cross_loss
-from training.ssl.recipe import METHODS
-from training.ssl.simsiam import simsiam_loss
-from training.trainer import fit
+from cxr_triage.imaging import square
+from cxr_triage_training.engine.schedules import SslSchedule
+from cxr_triage_training.engine.trainer import fit
+from cxr_triage_training.models.encoder import Encoder
+from cxr_triage_training.recipes.ssl import MethodName, pirl, simclr
+from cxr_triage_training.recipes.ssl.byol import byol_loss
+from cxr_triage_training.recipes.ssl.cross import cross_loss
+from cxr_triage_training.recipes.ssl.recipe import METHODS
+from cxr_triage_training.recipes.ssl.simsiam import simsiam_loss
 
 SCHEDULE = SslSchedule(epochs=1, batch_size=4, view_size=72, hidden_size=16, projection_size=8)
 

@@ -6,10 +6,10 @@ import numpy as np
 from PIL import Image
 from typer.testing import CliRunner
 
-from app.imaging import square
-from app.inference.manifest import FOUR_CLASSES
+from cxr_triage.cli.commands import cli
+from cxr_triage.imaging import square
+from cxr_triage.inference.manifest import FOUR_CLASSES
 from tests.films import chest
-from training.cli import commands
 
 TINY = ("--start", "test_resnet", "--from-scratch", "--batch-size", "8")
 TINY_SSL = (*TINY, "--view-size", "72", "--hidden-size", "16", "--projection-size", "8")
@@ -49,7 +49,7 @@ def write_catalog(folder, labels=FOUR_CLASSES, *, train=4, val=0, test=2, foreig
 
 
 def run(*arguments):
-    result = CliRunner().invoke(commands, list(map(str, arguments)), catch_exceptions=False)
+    result = CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.output
 

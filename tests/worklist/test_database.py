@@ -7,10 +7,10 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from app.errors import SetupError
-from app.pacs.results import Result, encode
-from app.worklist.outbox import Kind
-from app.worklist.tables import metadata
+from cxr_triage.delivery.outbox import Kind
+from cxr_triage.delivery.results import Result, encode
+from cxr_triage.errors import SetupError
+from cxr_triage.worklist.tables import metadata
 from tests.machine import free_port
 from tests.postgres import postgres_program
 from tests.worklist.ward import Ward

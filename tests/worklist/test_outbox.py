@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy.exc import IntegrityError
 
-from app.worklist.outbox import Kind, Parcel
-from app.worklist.tables import deliveries, films
+from cxr_triage.delivery.outbox import Kind, Parcel
+from cxr_triage.worklist.tables import deliveries, films
 from tests.worklist.ward import Ward
 
 REPORT, WEBHOOK = Parcel(Kind.REPORT, "{}"), Parcel(Kind.WEBHOOK)

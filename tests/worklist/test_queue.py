@@ -1,8 +1,8 @@
 import itertools
 from datetime import date, timedelta
 
-from app.worklist.listing import Filters
-from app.worklist.tables import films
+from cxr_triage.worklist.listing import Filters
+from cxr_triage.worklist.tables import films
 
 LAST_YEAR = date.today() - timedelta(days=365)
 

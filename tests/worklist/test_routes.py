@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from tests import films
-from tests.pacs.sending import film, listed, stow
+from tests.sending import film, listed, stow
 from tests.server import wait_for
 from tests.worklist.ward import Ward
 
@@ -35,7 +35,7 @@ def test_an_opened_study_has_its_film_a_heatmap_for_each_class_and_the_predictio
 
 def test_the_log_says_which_key_opened_and_marked_which_study(make_client, ward, caplog):
     study, client = ward.admit("Doe^Jane", "stat"), make_client(API_KEYS="ann:first-key,bob:second-key")
-    caplog.set_level(logging.ERROR, "app")
+    caplog.set_level(logging.ERROR, "cxr_triage")
     caplog.handler.setLevel(logging.INFO)
     client.get(f"/v1/worklist/{study.id}", auth=("", "second-key"))
     read = client.put(
@@ -43,7 +43,7 @@ def test_the_log_says_which_key_opened_and_marked_which_study(make_client, ward,
     ).json()
 
     assert (read["read_by"], read["agrees"]) == ("ann", False)
-    assert [(r.message, r.key, r.study) for r in caplog.records if r.name == "app.audit"] == [
+    assert [(r.message, r.key, r.study) for r in caplog.records if r.name == "cxr_triage.audit"] == [
         ("Study opened", "bob", study.id),
         ("Study marked read", "ann", study.id),
     ]

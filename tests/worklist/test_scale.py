@@ -8,9 +8,9 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from app.worklist.listing import Filters
-from app.worklist.tables import now, studies
-from tests.pacs.sending import listed
+from cxr_triage.worklist.listing import Filters
+from cxr_triage.worklist.tables import now, studies
+from tests.sending import listed
 
 COUNT = int(os.environ.get("CXR_TRIAGE_TEST_LISTED", 5000))
 FREQUENT = [{}, {"priority": ["stat"]}, {"study_uid": "1.2.3"}, {"status": "read"}]

@@ -5,14 +5,14 @@ from datetime import timedelta
 
 import sqlalchemy as sa
 
-from app.prediction import Prediction
-from app.worklist.database import open_database
-from app.worklist.listing import Filters, Listing
-from app.worklist.outbox import Outbox
-from app.worklist.records import Arrival, Outcome, Rank
-from app.worklist.settings import WorklistSettings
-from app.worklist.store import Store
-from app.worklist.tables import now, studies
+from cxr_triage.delivery.outbox import Outbox
+from cxr_triage.triage.prediction import Prediction
+from cxr_triage.worklist.database import open_database
+from cxr_triage.worklist.listing import Filters, Listing
+from cxr_triage.worklist.records import Arrival, Outcome, Rank
+from cxr_triage.worklist.settings import WorklistSettings
+from cxr_triage.worklist.store import Store
+from cxr_triage.worklist.tables import now, studies
 
 PROBABILITIES = {"covid": 0.1, "lung_opacity": 0.7, "normal": 0.15, "viral_pneumonia": 0.05}
 

@@ -1,8 +1,0 @@
-"""The routes that keep studies: STOW-RS, the worklist and its page."""
-
-from app.api.hospital import deliveries, page, stow, worklist
-from app.api.hospital.state import lifespan
-
-routers = [stow.router, worklist.router, deliveries.router, page.router]
-
-__all__ = ["lifespan", "routers"]

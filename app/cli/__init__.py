@@ -1,5 +1,0 @@
-"""The `cxr-triage` command. Each subcommand imports what it needs when it runs, so that all start quickly."""
-
-from app.cli.commands import main
-
-__all__ = ["main"]

@@ -1,0 +1,109 @@
+"""The subcommands and their options."""
+
+import os
+import sys
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated, Literal, NoReturn
+
+import typer
+
+from cxr_triage.cli.evaluate import calibrate, evaluate
+from cxr_triage.errors import TriageError
+
+_TRAINING_EXTRA = {
+    "lightly",
+    "lightning",
+    "matplotlib",
+    "onnx",
+    "onnxscript",
+    "sklearn",
+    "timm",
+    "torch",
+    "torchvision",
+}
+
+cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"cxr-triage {metadata.version('cxr-triage')}")
+        raise typer.Exit
+
+
+@cli.callback()
+def about(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Chest X-ray triage. Research software, not a cleared medical device."""
+
+
+@cli.command()
+def serve(
+    host: Annotated[str, typer.Option(help="Any but a loopback address needs API keys.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+) -> None:
+    """Start the HTTP service. CXR_TRIAGE_* variables hold its settings."""
+    from cxr_triage.runtime.supervisor import supervise
+    from cxr_triage.settings import Settings
+
+    _keep_blas_to_one_thread()
+    supervise(Settings.load(), host=host, port=port)
+
+
+@cli.command()
+def predict(
+    paths: Annotated[list[Path], typer.Argument(metavar="FILES_OR_FOLDERS", help="DICOM, PNG or JPEG.")],
+    form: Annotated[
+        Literal["table", "json", "csv"], typer.Option("--format", help="What to print.")
+    ] = "table",
+    overlays: Annotated[
+        Path | None, typer.Option(file_okay=False, help="Write overlays to this folder.")
+    ] = None,
+    task: Annotated[
+        Literal["four-class", "binary"] | None, typer.Option(help="By default, the model's own labels.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="A bundle's name, else the default model.")] = None,
+    explain: Annotated[
+        str | None, typer.Option(help="The heatmap's class. By default, the likeliest.")
+    ] = None,
+) -> None:
+    """Assess films without a server. Exits with 1 if any could not be assessed."""
+    _keep_blas_to_one_thread()
+    from cxr_triage.cli.batch import Batch
+    from cxr_triage.cli.output import print_rows
+    from cxr_triage.triage.pipeline import Task
+
+    batch = Batch(paths, overlays=overlays, task=Task(task) if task else None, model=model, explain=explain)
+    print_rows(batch, form=form)
+    raise typer.Exit(1 if batch.refused else 0)
+
+
+cli.command()(evaluate)
+cli.command()(calibrate)
+for entry_point in metadata.entry_points(group="cxr_triage.commands"):
+    cli.add_typer(entry_point.load())
+
+
+def main() -> None:
+    try:
+        cli(prog_name="cxr-triage")
+    except TriageError as error:
+        _fail(error.message)
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in _TRAINING_EXTRA:
+            raise
+        _fail(f"This command needs the training extra ({error.name} is missing): pip install '.[training]'")
+
+
+def _fail(message: str) -> NoReturn:
+    typer.echo(f"cxr-triage: {message}", err=True)
+    sys.exit(2)
+
+
+def _keep_blas_to_one_thread() -> None:
+    """Before NumPy loads. Films run in parallel, and OpenBLAS sizes its pool by the host, not the quota."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

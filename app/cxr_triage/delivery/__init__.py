@@ -1,0 +1,1 @@
+"""Results out: a report, an overlay and a webhook."""

@@ -1,0 +1,1 @@
+"""Films in from a PACS."""

@@ -1,0 +1,1 @@
+"""The running process: start-up, the server, logs and metrics."""

@@ -1,0 +1,1 @@
+"""A film to its findings and its reading priority."""

@@ -1,0 +1,1 @@
+"""Measures and calibrates a bundle on labelled films. Needs only the base install."""

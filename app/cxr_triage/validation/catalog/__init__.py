@@ -1,0 +1,1 @@
+"""Lists of labelled films, and their pixels."""

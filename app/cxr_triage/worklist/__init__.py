@@ -1,0 +1,1 @@
+"""The studies that wait to be read."""

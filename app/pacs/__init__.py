@@ -1,1 +1,0 @@
-"""Films in from a PACS; a report, an overlay and a webhook out."""

@@ -1,0 +1,25 @@
+"""The shipped default on the `val` split of the public films."""
+
+from cxr_triage.inference.bundle import SHIPPED, Bundle
+from cxr_triage.validation.catalog.loading import read_catalog, select
+from cxr_triage.validation.evaluation.figures import figures_of
+from cxr_triage.validation.evaluation.readings import Reader
+
+
+def read(catalog):
+    reader = Reader(Bundle.open(SHIPPED / "ssl-transfer"), device="cpu")
+    films = select(read_catalog(catalog), splits=["val"])
+    return figures_of(reader.read(films), reader.manifest)
+
+
+def test_it_meets_the_aims_of_triage(public_films):
+    figures = read(public_films / "films.csv")
+    assert figures["diseased_routine"].value <= 0.05
+    assert figures["normal_not_routine"].value <= 0.15
+    assert figures["urgency_auc"].value >= 0.97
+    assert figures["peak/covid"].value >= 0.7
+    assert figures["refused"].value <= 0.01
+
+
+def test_it_refuses_what_is_no_frontal_chest_film(public_films):
+    assert read(public_films / "not-chest.csv")["refused"].value >= 0.99

@@ -1,0 +1,13 @@
+"""The training commands. Each imports what it needs when it runs, so that the others start quickly."""
+
+from typer import Typer
+
+from cxr_triage_training.cli.bundles import export, teach
+from cxr_triage_training.cli.reproduce import reproduce
+from cxr_triage_training.cli.train import train
+
+commands = Typer()
+commands.add_typer(train, name="train")
+commands.add_typer(reproduce, name="reproduce")
+for command in (export, teach):
+    commands.command()(command)

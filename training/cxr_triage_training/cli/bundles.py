@@ -1,0 +1,72 @@
+"""The commands that write a bundle: `export` and `teach`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option, echo
+
+from cxr_triage_training.cli.options import BundleFolder, Catalog, read_training_films, training_command
+
+if TYPE_CHECKING:
+    from cxr_triage.inference.bundle import Bundle
+
+
+@training_command
+def export(
+    catalog: Catalog,
+    run: Annotated[Path, Argument(exists=True, file_okay=False, help="A finished run of a classifier.")],
+    bundle: BundleFolder,
+    *,
+    version: str = "1.0.0",
+    description: Annotated[str | None, Option(help="One sentence, for /v1/models and the card.")] = None,
+    frontal_from: Annotated[
+        float,
+        Option(min=0, max=1, help="The gate refuses a picture that is less likely a frontal chest film."),
+    ] = 0.9,
+    samples: Annotated[
+        int, Option(min=2, help="Films that set the int8 ranges, and as many to check.")
+    ] = 256,
+) -> None:
+    """Write a run as a bundle and check it against PyTorch. Triage is fitted on the val split."""
+    from cxr_triage.validation.catalog.loading import read_catalog
+    from cxr_triage_training.export.release import release
+
+    films = read_catalog(catalog)
+    written, notes = release(
+        run,
+        bundle,
+        films,
+        version=version,
+        description=description,
+        frontal_from=frontal_from,
+        samples=samples,
+    )
+    for note in notes:
+        echo(note)
+    int8: Any = written.manifest.figures["int8"]
+    echo(f"It gives PyTorch's label to {int8['same_label']:.1%} of {int8['films']} films.")
+    _say_how_to_serve(written)
+
+
+@training_command
+def teach(catalog: Catalog, bundle: BundleFolder, *, version: str = "1.0.0") -> None:
+    """Make a classifier for new classes from about ten films of each, on the default model's encoder."""
+    films = read_training_films(catalog, None, make_splits=False)
+    from cxr_triage_training.recipes.fewshot import probe
+
+    written = probe.teach(default_bundle(), films, bundle, version=version)
+    figures: Any = written.manifest.figures["cross_validation"]
+    accuracy = "{value:.0%} (95% interval {low:.0%} to {high:.0%})".format(**figures["accuracy"])
+    echo(f"Cross-validated accuracy over {', '.join(written.manifest.labels)}: {accuracy}.")
+    _say_how_to_serve(written)
+
+
+def default_bundle() -> "Bundle":
+    from cxr_triage.settings import Settings
+    from cxr_triage.validation.evaluation.choices import choose_bundle
+
+    return choose_bundle(None, Settings.load())
+
+
+def _say_how_to_serve(bundle: "Bundle") -> None:
+    echo(f"To serve it, set CXR_TRIAGE_MODELS_DIR={bundle.folder} and ask for model={bundle.manifest.name}.")

@@ -1,0 +1,133 @@
+"""`cxr-triage train`: one command a stage."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer, echo
+
+from cxr_triage_training.cli.options import (
+    Catalog,
+    Only,
+    Pretrained,
+    RunFolder,
+    StartFrom,
+    Without,
+    read_training_films,
+    training_command,
+)
+from cxr_triage_training.engine.schedules import (
+    RESNET50,
+    AutoencoderSchedule,
+    FewShotSchedule,
+    PlainSchedule,
+    SslSchedule,
+)
+from cxr_triage_training.recipes.ssl import MethodName
+from cxr_triage_training.recipes.triage.options import Remedies, RobustSchedule
+
+train = Typer(help="Train one stage of a model, on the train split of a catalog.", no_args_is_help=True)
+
+
+@train.command()
+@training_command
+def ssl(
+    catalog: Catalog,
+    run: RunFolder,
+    *,
+    method: MethodName = MethodName.CROSS,
+    start: StartFrom = RESNET50,
+    pretrained: Pretrained = True,
+    only: Only = None,
+    without: Without = None,
+    schedule: SslSchedule,
+) -> None:
+    """Train an encoder without labels. The defaults are those of Li et al."""
+    films = read_training_films(catalog, only, without)
+    from cxr_triage_training.engine.runs import Start
+    from cxr_triage_training.recipes.ssl.recipe import train_ssl
+
+    train_ssl(run, films, Start.of(start, pretrained=pretrained), method, schedule)
+    echo(f"{run} is finished. Fine-tune it with --start {run}.")
+
+
+@train.command()
+@training_command
+def plain(
+    catalog: Catalog,
+    run: RunFolder,
+    *,
+    start: StartFrom = RESNET50,
+    pretrained: Pretrained = True,
+    only: Only = None,
+    without: Without = None,
+    schedule: PlainSchedule,
+) -> None:
+    """Fine-tune a classifier as Li et al. do. It may learn the hospital and not the disease."""
+    films = read_training_films(catalog, only, without)
+    from cxr_triage_training.engine.runs import Start
+    from cxr_triage_training.recipes.finetune import train_plain
+
+    train_plain(run, films, Start.of(start, pretrained=pretrained), schedule)
+    echo(f"{run} is finished and ready to export.")
+
+
+@train.command()
+@training_command
+def robust(
+    catalog: Catalog,
+    run: RunFolder,
+    *,
+    refuse: Annotated[Path, Option(exists=True, help="A catalog of images to refuse, labelled by kind.")],
+    start: StartFrom = RESNET50,
+    pretrained: Pretrained = True,
+    without: Without = None,
+    schedule: RobustSchedule,
+    remedies: Remedies,
+) -> None:
+    """Fine-tune a default model: classes, lungs, lesions and the gate, for hospitals it has not seen."""
+    from cxr_triage.validation.catalog.loading import read_catalog
+    from cxr_triage_training.engine.runs import Start
+    from cxr_triage_training.recipes.triage.recipe import train_robust
+
+    films, others, first = read_catalog(catalog), read_catalog(refuse), Start.of(start, pretrained=pretrained)
+    train_robust(run, films, others, first, schedule, remedies, without=without or [])
+    echo(f"{run} is finished and ready to export.")
+
+
+@train.command()
+@training_command
+def autoencoder(
+    catalog: Catalog,
+    run: RunFolder,
+    *,
+    only: Only = None,
+    without: Without = None,
+    schedule: AutoencoderSchedule,
+) -> None:
+    """Train the autoencoder of Kadam and Vaidya, without labels."""
+    films = read_training_films(catalog, only, without)
+    from cxr_triage_training.recipes.fewshot.autoencoder import train_autoencoder
+
+    train_autoencoder(run, films, schedule)
+    echo(f"{run} is finished. Give it to `train few-shot` with --start {run}.")
+
+
+@train.command()
+@training_command
+def few_shot(
+    catalog: Catalog,
+    run: RunFolder,
+    *,
+    start: Annotated[Path, Option(exists=True, help="A finished `train autoencoder` run.")],
+    only: Only = None,
+    without: Without = None,
+    schedule: FewShotSchedule,
+) -> None:
+    """Train two linear layers on the autoencoder's frozen encoder."""
+    films = read_training_films(catalog, only, without, make_splits=False)
+    from cxr_triage_training.engine.runs import Start
+    from cxr_triage_training.recipes.fewshot.classifier import train_few_shot
+    from cxr_triage_training.recipes.fewshot.frozen import Frozen
+
+    train_few_shot(run, films, Frozen(Start.of(start), schedule.size), schedule)
+    echo(f"{run} is finished and ready to export.")

@@ -1,0 +1,1 @@
+"""The random views that training draws from films."""

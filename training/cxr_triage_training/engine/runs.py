@@ -1,0 +1,119 @@
+"""A run is a folder: `run.json` says how it was made, beside a checkpoint and, at the end, its product."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import lightning
+import torch
+
+from cxr_triage.errors import SetupError
+from cxr_triage.validation.catalog.loading import Record
+from cxr_triage.validation.catalog.selection import describe
+from cxr_triage_training.engine.schedules import Schedule
+from cxr_triage_training.engine.trainer import CHECKPOINT, is_first_process, write_whole
+from cxr_triage_training.models.encoder import Encoder
+from cxr_triage_training.models.network import Network
+
+RECORD, ENCODER, NETWORK = "run.json", "encoder.pt", "network.pt"
+
+History = list[dict[str, Any]]
+"""The stages that made some weights, first to last. It names no path, since manifests publish it."""
+
+
+@dataclass(frozen=True)
+class Start:
+    """The encoder that a stage begins with."""
+
+    history: History
+    encoder: Callable[[], Encoder]
+    network: Network | None = None
+    """The whole classifier, if the encoder is that of a finished one."""
+
+    @classmethod
+    def of(cls, source: str | Path, *, pretrained: bool = True) -> Self:
+        """`source` is a finished run, an encoder file, or a timm architecture."""
+        if pretrained and (Path(source) / NETWORK).is_file():
+            network, training = Network.load(Path(source) / NETWORK)
+            return cls(training["stages"], network.encoder.train, network.train())
+        file = Path(source) / ENCODER if Path(source).is_dir() else Path(source)
+        if not file.is_file():
+            if not Encoder.knows(str(source)):
+                message = f"{source} is neither a finished run nor a timm architecture."
+                raise SetupError("unknown_start", message)
+            weights = "published" if pretrained else "random"
+            history = [{"stage": "start", "architecture": str(source), "weights": weights}]
+            return cls(history, lambda: _architecture(str(source), pretrained=pretrained))
+        if not pretrained:
+            raise SetupError("bad_option", "Random weights need an architecture to start from, not a run.")
+        record = file.with_name(RECORD)
+        history = _read(record) if record.exists() else [{"stage": "start", "weights": checksum(file)}]
+        return cls(history, lambda: Encoder.load(file))
+
+
+class Run:
+    """Opening one seeds the process, and refuses a folder that was begun with other options or films."""
+
+    def __init__(
+        self, folder: Path, stage: str, start: Start, schedule: Schedule, films: Sequence[Record], **more: Any
+    ) -> None:
+        last = {"stage": stage, **more, "schedule": asdict(schedule), "data": describe(films)}
+        self.folder, self.history = folder, json.loads(json.dumps([*start.history, last]))
+        record = folder / RECORD
+        if record.exists() and any(folder.glob("*pt")):
+            if changes := "; ".join(_changes(_read(record), self.history)):
+                message = f"{folder} was begun with other options ({changes}). Use those, or a new folder."
+                raise SetupError("changed_run", message)
+        else:
+            write_once(record, lambda path: path.write_text(json.dumps(self.history, indent=2), "utf-8"))
+        lightning.seed_everything(schedule.seed, verbose=False)
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / ENCODER).exists() or (self.folder / NETWORK).exists()
+
+    def finish_encoder(self, encoder: Encoder) -> None:
+        self._finish(ENCODER, encoder.save)
+
+    def finish_network(self, network: Network) -> None:
+        self._finish(NETWORK, lambda path: network.save(path, {"stages": self.history}))
+
+    def _finish(self, name: str, save: Callable[[Path], object]) -> None:
+        write_once(self.folder / name, save)
+        (self.folder / CHECKPOINT).unlink(missing_ok=True)
+
+
+def write_once(path: Path, write: Callable[[Path], object]) -> None:
+    """One process of a distributed run writes, and the rest wait."""
+    if is_first_process():
+        write_whole(path, write)
+    if torch.distributed.is_initialized():
+        torch.distributed.barrier()
+
+
+def checksum(file: Path) -> str:
+    return f"sha256:{hashlib.sha256(file.read_bytes()).hexdigest()}"
+
+
+def _architecture(name: str, *, pretrained: bool) -> Encoder:
+    try:
+        return Encoder(name, pretrained=pretrained)
+    except OSError as error:
+        message = f"The weights of {name} are not in the Hugging Face cache, and could not be downloaded."
+        raise SetupError("no_weights", message) from error
+
+
+def _read(record: Path) -> History:
+    return list(json.loads(record.read_bytes()))
+
+
+def _changes(before: History, now: History) -> Iterator[str]:
+    if before[:-1] != now[:-1]:
+        yield "another start"
+    old, new = ({**stage, **stage["schedule"], "schedule": None} for stage in (before[-1], now[-1]))
+    for name in new:
+        if old.get(name) != new[name]:
+            yield f"other {name}" if isinstance(new[name], dict) else f"{name} was {old.get(name)}"

@@ -1,0 +1,87 @@
+"""A new disease from ten films a class: the default model's encoder beside the autoencoder's."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from cxr_triage.errors import SetupError
+from cxr_triage.inference.bundle import Bundle
+from cxr_triage.inference.manifest import NORMAL
+from cxr_triage.validation.catalog.loading import Record, select
+from cxr_triage.validation.catalog.selection import check_names, describe, named, stratified
+from cxr_triage.validation.evaluation import metrics
+from cxr_triage.validation.evaluation.metrics import Array
+from cxr_triage_training.engine.runs import Start
+from cxr_triage_training.engine.schedules import FewShotSchedule
+from cxr_triage_training.recipes.fewshot.classifier import draw_shots, train_few_shot
+from cxr_triage_training.recipes.fewshot.frozen import Frozen
+from cxr_triage_training.recipes.fewshot.probe import encode, fit_probe
+
+_DISEASE, _REST, _MOST_OF_A_LABEL = "disease", "rest", 100
+
+
+def compare_encoders(
+    films: Sequence[Record],
+    disease: str,
+    base: Bundle,
+    autoencoder: Path,
+    *,
+    shots: int,
+    draws: int,
+    announce: Callable[[str], None],
+) -> dict[str, Any]:
+    """The shots come from `val`, since a user's films are new to the encoder too."""
+    start = Start.of(autoencoder)
+    if (stage := start.history[-1])["stage"] != "autoencoder":
+        raise SetupError("bad_option", f"{autoencoder} is not a run of `train autoencoder`.")
+    schedule = FewShotSchedule(size=stage["schedule"]["size"])
+    check_names([disease], films)
+    ill_films = set(named(films, [disease]))
+    val, test = (select(films, splits=[split]) for split in ("val", "test"))
+    test = named(test, [disease]) + stratified(named(test, without=[disease]), lambda _: _MOST_OF_A_LABEL, 0)
+    passed = {f.path: seen for f, seen in encode(base, val + test).items() if isinstance(seen, np.ndarray)}
+    val = [replace(f, label=_DISEASE if f in ill_films else _REST) for f in val if f.path in passed]
+    test = [film for film in test if film.path in passed]
+    ill = np.array([film in ill_films for film in test])
+    if len({film.label for film in val}) < 2 or ill.all() or not ill.any():
+        message = f"The val and test splits each need films of {disease}, and others, that the gate passes."
+        raise SetupError("wrong_classes", message)
+    lessons = [draw_shots(val, shots, seed) for seed in range(draws)]
+    abnormal = ill | np.array([film.label != NORMAL for film in test])
+
+    frozen = Frozen(start, schedule.size)
+
+    def features(films: Sequence[Record]) -> Array:
+        return np.stack([passed[film.path] for film in films])
+
+    def scores(chances: Array) -> dict[str, float]:
+        matrix = metrics.confusion(~ill, chances < 0.5, 2)
+        measures = {
+            "sensitivity": round(float(metrics.sensitivity(matrix)), 4),
+            "specificity": round(float(metrics.specificity(matrix)), 4),
+            "auc": metrics.auc(ill, chances).value,
+        }
+        if not ill[abnormal].all():
+            measures["auc_among_abnormal"] = metrics.auc(ill[abnormal], chances[abnormal]).value
+        return measures
+
+    test_features, probed, generative = torch.from_numpy(features(test)), [], []
+    for seed, drawn in enumerate(lessons):
+        announce(f"Draw {seed + 1} of {draws}")
+        probe = fit_probe(features(drawn), np.array([film.label == _DISEASE for film in drawn], int))
+        probed.append(scores(probe.linear(test_features).softmax(1)[:, 1].numpy()))
+        with tempfile.TemporaryDirectory() as folder:
+            network = train_few_shot(Path(folder), drawn, frozen, replace(schedule, seed=seed))
+        generative.append(scores(frozen.probabilities(network, test, _DISEASE)))
+    return {
+        "disease": disease,
+        "shots": shots,
+        "encoder": f"{base.manifest.name} {base.manifest.version}",
+        "data": {"ill": int(ill.sum()), "test": describe(test)},
+        "methods": {"Default model": probed, "Autoencoder": generative},
+    }

@@ -1,0 +1,72 @@
+"""Scores a network as Li et al. do: after each of the last third of its epochs."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lightning import Callback, LightningModule, Trainer
+
+from cxr_triage.imaging import Grey
+from cxr_triage.inference.manifest import COVID
+from cxr_triage.validation.evaluation import metrics
+from cxr_triage.validation.evaluation.metrics import Array
+from cxr_triage_training.engine.runs import write_once
+from cxr_triage_training.engine.schedules import scored_epochs
+from cxr_triage_training.models.network import Network
+from cxr_triage_training.recipes.finetune import PlainStage
+
+
+class Scorer(Callback):
+    """`truth` holds the labels of `films`. None of the `foreign` films shows COVID."""
+
+    def __init__(self, folder: Path, films: Grey, truth: Sequence[str], foreign: Grey) -> None:
+        self.file, self.films, self.truth, self.foreign = folder / "scores.json", films, truth, foreign
+        self.epochs: list[dict[str, Any]] = []
+
+    def on_train_epoch_end(self, trainer: Trainer, stage: LightningModule) -> None:
+        assert isinstance(stage, PlainStage)
+        epochs = stage.schedule.epochs
+        if trainer.is_global_zero and epochs - trainer.current_epoch <= scored_epochs(epochs):
+            stage.eval()
+            with trainer.precision_plugin.forward_context():
+                self.epochs.append(self._score(stage.network))
+            stage.train()
+        write_once(self.file, lambda path: path.write_text(json.dumps(self.epochs), "utf-8"))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"epochs": self.epochs}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.epochs = state_dict["epochs"]
+
+    def summary(self) -> dict[str, Any]:
+        """The mean and deviation of each measure over the scored epochs, and the last confusion matrix."""
+        epochs = json.loads(self.file.read_bytes())
+        series = {name: [epoch[name] for epoch in epochs] for name in epochs[0] if name != "confusion"}
+        spread = {
+            name: np.round([np.mean(values), np.std(values)], 4).tolist() for name, values in series.items()
+        }
+        return {**spread, "confusion": epochs[-1]["confusion"]}
+
+    def _score(self, network: Network) -> dict[str, Any]:
+        covid, truth = network.labels.index(COVID), np.array([*map(network.labels.index, self.truth)])
+        probabilities = _probabilities(network, self.films)
+        matrix = metrics.confusion(truth, probabilities.argmax(1), len(network.labels))
+        binary = metrics.against_rest(matrix, covid)
+        mix = [metrics.PAPER_COUNTS[label] for label in network.labels]
+        scores = {
+            "sensitivity": metrics.sensitivity(binary),
+            "specificity": metrics.specificity(binary),
+            "harmonic_mean": metrics.harmonic_mean(binary),
+            "auc": metrics.auc(truth == covid, probabilities[:, covid]).value,
+            "accuracy": metrics.accuracy(matrix),
+            "reweighted_accuracy": metrics.accuracy(metrics.reweight(matrix, mix)),
+            "foreign_called_covid": np.mean(_probabilities(network, self.foreign).argmax(1) == covid),
+        }
+        return {**{name: float(score) for name, score in scores.items()}, "confusion": matrix.tolist()}
+
+
+def _probabilities(network: Network, films: Grey) -> Array:
+    return network.logits(films, batch_size=64).double().softmax(1).numpy()

@@ -1,0 +1,1 @@
+"""The network: an encoder and its heads."""

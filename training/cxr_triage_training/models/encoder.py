@@ -1,0 +1,59 @@
+"""Grey films in, feature maps out."""
+
+from pathlib import Path
+from typing import Any, Self
+
+import timm
+import torch
+from torch import Tensor, nn
+
+from cxr_triage_training.recipes.fewshot.blocks import AUTOENCODER, Blocks
+
+
+def standardise(films: Tensor) -> Tensor:
+    """Films by height by width, as bytes, to one channel with each film's own mean and spread removed."""
+    grey = films.unsqueeze(1).float()
+    centred = grey - grey.mean((2, 3), keepdim=True)
+    return centred / (centred.square().mean((2, 3), keepdim=True) + 1).sqrt()
+
+
+class Encoder(nn.Module):
+    """A timm network without its classifier, or the autoencoder's blocks. `pretrained` means ImageNet."""
+
+    body: Any
+
+    def __init__(self, architecture: str, *, pretrained: bool) -> None:
+        super().__init__()
+        self.architecture = architecture
+        if architecture == AUTOENCODER:
+            self.body, self.channels = Blocks(), list(Blocks.CHANNELS)
+        else:
+            self.body = timm.create_model(architecture, pretrained=pretrained, in_chans=1, features_only=True)
+            self.channels = self.body.feature_info.channels()
+        if not pretrained:
+            # timm starts each residual branch at zero, which a short schedule barely moves.
+            for layer in self.body.modules():
+                if isinstance(layer, nn.BatchNorm2d):
+                    layer.reset_parameters()
+        self.body.to(memory_format=torch.channels_last)
+
+    @staticmethod
+    def knows(architecture: str) -> bool:
+        return architecture == AUTOENCODER or timm.is_model(architecture)
+
+    def stages(self, films: Tensor) -> list[Tensor]:
+        """The feature map at each stride, finest first."""
+        return list(self.body(standardise(films)))
+
+    def forward(self, films: Tensor) -> Tensor:
+        return self.stages(films)[-1]
+
+    def save(self, path: Path) -> None:
+        torch.save({"architecture": self.architecture, "weights": self.state_dict()}, path)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        saved = torch.load(path, map_location="cpu")
+        encoder = cls(saved["architecture"], pretrained=False)
+        encoder.load_state_dict(saved["weights"])
+        return encoder

@@ -1,0 +1,70 @@
+"""What sits on an encoder's feature maps."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from cxr_triage.triage.gate import View
+
+
+class LinearHead(nn.Module):
+    """Class logits that are linear in the last feature map, so Grad-CAM++ needs no backward pass."""
+
+    def gradient(self, maps: Tensor) -> Tensor:
+        """Of each logit by each cell of `maps`: classes by channels by cells, or by one if all are alike."""
+        raise NotImplementedError
+
+    def heatmaps(self, maps: Tensor) -> Tensor:
+        """Grad-CAM++ (Chattopadhay et al. 2018, equation 19): films by classes by height by width, 0 to 1."""
+        cells = maps.flatten(2)
+        slope = self.gradient(maps).relu()
+        totals = cells.sum(2)[:, None, :, None]
+        cube = slope * slope * slope
+        weights = (cube / (2 * slope * slope + totals * cube + 1e-6)).mean(3) * cells.shape[2]
+        heat = (weights.detach() @ cells).relu()
+        heat = heat - heat.amin(2, keepdim=True)
+        return torch.unflatten(heat / (heat.amax(2, keepdim=True) + 1e-7), 2, maps.shape[2:])
+
+
+class PooledHead(LinearHead):
+    """The usual classifier: an average over the film, then one linear layer."""
+
+    def __init__(self, channels: int, classes: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(channels, classes)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return self.linear.forward(maps.mean((2, 3)))
+
+    def gradient(self, maps: Tensor) -> Tensor:
+        return self.linear.weight[:, :, None] / (maps.shape[2] * maps.shape[3])
+
+
+class FlatHead(LinearHead):
+    """One linear layer over every cell of every channel."""
+
+    def __init__(self, features: int, classes: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(features, classes)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return self.linear.forward(maps.flatten(1))
+
+    def gradient(self, maps: Tensor) -> Tensor:
+        return self.linear.weight.reshape(self.linear.out_features, maps.shape[1], -1)
+
+
+class TriageHead(nn.Module):
+    """Logits of the view, and of three maps: the lung on the image's left, that on its right, and opacity."""
+
+    def __init__(self, fine_channels: int, coarse_channels: int, width: int = 48) -> None:
+        super().__init__()
+        self.view = PooledHead(coarse_channels, len(View))
+        self.fine, self.coarse = nn.Conv2d(fine_channels, width, 1), nn.Conv2d(coarse_channels, width, 1)
+        self.maps = nn.Sequential(
+            nn.ReLU(), nn.Conv2d(width, width, 3, padding=1), nn.ReLU(), nn.Conv2d(width, 3, 1)
+        )
+
+    def forward(self, fine: Tensor, coarse: Tensor) -> tuple[Tensor, Tensor]:
+        merged = torch.add(self.fine(fine), interpolate(self.coarse(coarse), scale_factor=2.0))
+        return self.view(coarse), self.maps(merged)

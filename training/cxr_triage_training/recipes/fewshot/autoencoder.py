@@ -1,0 +1,68 @@
+"""The generative stage: an encoder learns chest films by having them rebuilt from its feature map."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.image import imsave
+from torch import Tensor
+from torch.nn.functional import mse_loss
+
+from cxr_triage.errors import SetupError
+from cxr_triage.imaging import Grey
+from cxr_triage.validation.catalog.loading import Record
+from cxr_triage.validation.catalog.pixels import load_films
+from cxr_triage_training.data.views import tilted_view
+from cxr_triage_training.engine.runs import Run, Start, write_once
+from cxr_triage_training.engine.schedules import AutoencoderSchedule
+from cxr_triage_training.engine.trainer import Stage, fit
+from cxr_triage_training.models.encoder import Encoder, standardise
+from cxr_triage_training.recipes.fewshot.blocks import AUTOENCODER, Blocks, decoder
+
+RECONSTRUCTIONS = "reconstructions.png"
+
+
+def rms_prop(parameters: list[torch.nn.Parameter], schedule: AutoencoderSchedule) -> torch.optim.Optimizer:
+    """Both of the paper's stages use this optimiser."""
+    return torch.optim.RMSprop(parameters, schedule.learning_rate, weight_decay=schedule.weight_decay)
+
+
+class Autoencoder(Stage):
+    schedule: AutoencoderSchedule
+
+    def __init__(self, encoder: Encoder, films: Grey, schedule: AutoencoderSchedule) -> None:
+        super().__init__(schedule, films=len(films))
+        self.encoder, self.decoder, self.films = encoder, decoder(), films
+
+    def forward(self, films: Tensor) -> Tensor:
+        return torch.as_tensor(self.decoder(self.encoder(films))).float()
+
+    def optimizer(self, parameters: list[torch.nn.Parameter]) -> torch.optim.Optimizer:
+        return rms_prop(parameters, self.schedule)
+
+    def example(self, index: int, rng: np.random.Generator) -> Grey:
+        return tilted_view(self.films[index], rng)
+
+    def loss(self, batch: Tensor) -> Tensor:
+        return mse_loss(self(batch), standardise(batch))
+
+    @torch.no_grad()
+    def draw(self, path: Path) -> None:
+        """Six films above their reconstructions."""
+        films = torch.from_numpy(self.films[np.linspace(0, len(self.films) - 1, 6, dtype=int)])
+        rows = [np.hstack(list(row[:, 0].numpy())) for row in (standardise(films), self(films))]
+        imsave(path, np.vstack(rows), cmap="gray", vmin=-2.5, vmax=2.5, format="png")
+
+
+def train_autoencoder(folder: Path, films: Sequence[Record], schedule: AutoencoderSchedule) -> None:
+    if schedule.size % Blocks.STRIDE:
+        raise SetupError("bad_option", f"The film size must be a multiple of {Blocks.STRIDE}.")
+    start = Start.of(AUTOENCODER, pretrained=False)
+    run = Run(folder, "autoencoder", start, schedule, films)
+    if run.finished:
+        return
+    stage = Autoencoder(start.encoder(), load_films([film.path for film in films], schedule.size), schedule)
+    fit(stage, folder)
+    write_once(folder / RECONSTRUCTIONS, stage.draw)
+    run.finish_encoder(stage.encoder)

@@ -1,0 +1,61 @@
+"""Fine-tuning as Li et al. do it: the whole network, on cross-entropy."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from lightning import Callback
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from cxr_triage.imaging import Grey
+from cxr_triage.validation.catalog.labels import RULED_OUT
+from cxr_triage.validation.catalog.loading import Record
+from cxr_triage.validation.catalog.pixels import load_films
+from cxr_triage.validation.catalog.selection import classes_of, stratified
+from cxr_triage_training.data.views import random_crop
+from cxr_triage_training.engine.runs import Run, Start
+from cxr_triage_training.engine.schedules import PlainSchedule
+from cxr_triage_training.engine.trainer import Stage, fit
+from cxr_triage_training.models.network import Network
+
+
+class PlainStage(Stage):
+    def __init__(self, network: Network, films: Sequence[Record], schedule: PlainSchedule) -> None:
+        super().__init__(schedule, films=len(films))
+        self.network, self.targets = network, [network.labels.index(film.label) for film in films]
+        self.pixels = load_films([film.path for film in films], schedule.size)
+
+    def example(self, index: int, rng: np.random.Generator) -> tuple[Grey, int]:
+        view = random_crop(self.pixels[index], rng, self.network.input_size, smallest=0.7)
+        return view, self.targets[index]
+
+    def loss(self, batch: list[Tensor]) -> Tensor:
+        return cross_entropy(self.network(batch[0]), batch[1])
+
+
+def fully_labelled(films: Sequence[Record]) -> list[Record]:
+    """Without those whose label only rules classes out, unless it is the other class of a binary task."""
+    named = [film for film in films if film.label not in RULED_OUT]
+    return named if len({film.label for film in named}) > 1 else list(films)
+
+
+def train_plain(
+    folder: Path,
+    films: Sequence[Record],
+    start: Start,
+    schedule: PlainSchedule,
+    callbacks: Sequence[Callback] = (),
+    **more: str,
+) -> None:
+    """`more` is recorded with the options, and may no more change than they may."""
+    films = stratified(
+        fully_labelled(films), lambda n: max(1, round(n * schedule.label_share)), schedule.seed
+    )
+    classes = classes_of(films)
+    run = Run(folder, "plain", start, schedule, films, **more)
+    if run.finished:
+        return
+    network = Network(start.encoder(), classes, input_size=schedule.size)
+    fit(PlainStage(network, films, schedule), folder, callbacks)
+    run.finish_network(network)

@@ -1,0 +1,68 @@
+"""PIRL (Misra and van der Maaten 2020): a film and a puzzle made of it pick out that film's memory."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize, one_hot, softplus
+
+from cxr_triage.imaging import Grey, square
+from cxr_triage_training.engine.schedules import SslSchedule
+from cxr_triage_training.models.encoder import Encoder
+from cxr_triage_training.recipes.ssl.method import Method
+
+TEMPERATURE = 0.07
+
+
+def nce_loss(queries: Tensor, memory: Tensor, indices: Tensor) -> Tensor:
+    """Equations 3 and 4 on unit vectors. The memories of all other films are the negatives."""
+    with torch.autocast(queries.device.type, enabled=False):
+        scores = queries @ memory.T / TEMPERATURE
+    own = one_hot(indices, len(memory)).bool()
+    log_odds = scores - scores.masked_fill(own, -torch.inf).logsumexp(1, keepdim=True)
+    return softplus(log_odds.where(~own, -log_odds)).sum(1).mean()
+
+
+class Pirl(Method):
+    """A subclass says how a view becomes a puzzle, and sets `solver` to the network that reads one."""
+
+    memory: Tensor
+    solver: nn.Module
+
+    def __init__(self, encoder: Encoder, films: Grey, schedule: SslSchedule) -> None:
+        super().__init__(encoder, films, schedule)
+        self.online = self.projected(nn.Linear(encoder.channels[-1], schedule.projection_size))
+        self.register_buffer("memory", torch.zeros(len(films), schedule.projection_size))
+
+    def puzzle(self, view: Grey, rng: np.random.Generator) -> Grey:
+        raise NotImplementedError
+
+    def example(self, index: int, rng: np.random.Generator) -> Any:
+        first, second = super().example(index, rng)
+        return index, first, self.puzzle(second, rng)
+
+    @torch.no_grad()
+    def on_train_start(self) -> None:
+        """Fill the memory. Begun at random, it would make every target of the first epoch noise."""
+        if self.global_step:
+            return
+        for indices in torch.arange(len(self.films)).split(self.schedule.batch_size):
+            views = np.stack(
+                [square(self.films[index], self.schedule.view_size) for index in indices.tolist()]
+            )
+            with self.trainer.precision_plugin.forward_context():
+                self.memory[indices] = normalize(self.online(torch.from_numpy(views).to(self.device)).float())
+
+    def loss(self, batch: list[Tensor]) -> Tensor:
+        indices, views, puzzles = batch
+        plain, puzzled = normalize(self.online(views).float()), normalize(self.solver(puzzles).float())
+        memory = self.memory.clone()
+        self._remember(indices, plain.detach())
+        return (nce_loss(puzzled, memory, indices) + nce_loss(plain, memory, indices)) / 2  # Equation 5
+
+    def _remember(self, indices: Tensor, vectors: Tensor) -> None:
+        """An even moving average, over the films that any process has just seen."""
+        gathered: Any = self.all_gather((indices, vectors))
+        indices, vectors = gathered[0].flatten(), gathered[1].flatten(0, -2)
+        self.memory[indices] = normalize(self.memory[indices] + vectors)

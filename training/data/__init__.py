@@ -1,1 +1,0 @@
-"""Lists of films, their pixels, and the random views that training draws from them."""
