@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from benchmarks.bench import CLIENTS, Bench
+from cxr_triage.cores import usable_cores
 from cxr_triage.imaging import Grey, square
 from cxr_triage.inference.session import load_graph
-from cxr_triage.runtime.cores import usable_cores
 
 _SECONDS = 2
 

@@ -11,8 +11,8 @@ import numpy as np
 from torch.utils.data import DataLoader
 
 from benchmarks.bench import Bench
+from cxr_triage.cores import usable_cores
 from cxr_triage.inference.manifest import COVID
-from cxr_triage.runtime.cores import usable_cores
 from cxr_triage.validation.catalog.loading import Record
 from cxr_triage.validation.catalog.pixels import load_films
 from cxr_triage_training.data.draws import Draws, Example

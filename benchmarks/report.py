@@ -4,7 +4,7 @@ import platform
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cxr_triage.runtime.cores import usable_cores
+from cxr_triage.cores import usable_cores
 
 Row = Sequence[str]
 Rows = Iterator[Row]

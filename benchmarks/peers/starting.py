@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from benchmarks.bench import CLIENTS
 from benchmarks.servers import ROOT, launch, run
-from cxr_triage.runtime.cores import usable_cores
+from cxr_triage.cores import usable_cores
 
 _FOLDER = ROOT / ".venv-peers"
 _REQUIREMENTS = Path(__file__).with_name("requirements.txt")

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 import cxr_triage.api.application  # noqa: F401 - defines every group of variables
+from cxr_triage.cores import usable_cores
 from cxr_triage.errors import SetupError
 from cxr_triage.imaging import MAX_FILE_BYTES
-from cxr_triage.runtime.cores import usable_cores
 from cxr_triage.settings import MIB, Settings, Variables
 
 

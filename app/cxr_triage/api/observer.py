@@ -10,8 +10,8 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cxr_triage.api.problems import RequestError, refuse
+from cxr_triage.metrics import REQUEST_SECONDS, REQUESTS
 from cxr_triage.runtime.logs import request_id
-from cxr_triage.runtime.metrics import REQUEST_SECONDS, REQUESTS
 
 _ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 """The form in which a caller's own request id is taken. It has no room for a UID."""

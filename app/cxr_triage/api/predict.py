@@ -16,7 +16,7 @@ from cxr_triage.api.problems import documented
 from cxr_triage.api.service import service_of
 from cxr_triage.delivery.results import result_objects
 from cxr_triage.imaging.urls import data_url
-from cxr_triage.runtime.metrics import STAGE_SECONDS
+from cxr_triage.metrics import STAGE_SECONDS
 from cxr_triage.triage.pipeline import Assessment, Task
 from cxr_triage.triage.prediction import Prediction, check_choice, overlay_of
 

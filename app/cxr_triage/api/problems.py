@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 
 from cxr_triage.errors import ChoiceError, FilmError, FilmTooLargeError, NotFrontalChestError, TriageError
-from cxr_triage.runtime.metrics import REFUSALS
+from cxr_triage.metrics import REFUSALS
 
 MEDIA_TYPE = "application/problem+json"
 CLIENT_LEFT = 499

@@ -4,7 +4,7 @@ from fastapi import Request
 
 from cxr_triage.api.workers import Workers
 from cxr_triage.imaging import decode
-from cxr_triage.runtime.metrics import FILMS, STAGE_SECONDS
+from cxr_triage.metrics import FILMS, STAGE_SECONDS
 from cxr_triage.runtime.startup import count_workers
 from cxr_triage.settings import MIB, Settings
 from cxr_triage.triage.pipeline import Assessment, Pipeline, Task

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from cxr_triage.api.problems import RequestError
+from cxr_triage.metrics import BUFFERED, QUEUE, STAGE_SECONDS
 from cxr_triage.runtime.heap import return_free_memory
-from cxr_triage.runtime.metrics import BUFFERED, QUEUE, STAGE_SECONDS
 from cxr_triage.settings import MIB
 
 T = TypeVar("T")

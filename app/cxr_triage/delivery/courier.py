@@ -7,7 +7,7 @@ from cxr_triage.delivery.archive import Archive
 from cxr_triage.delivery.endpoint import DeliveryError, OutageError
 from cxr_triage.delivery.outbox import Claim, Outbox
 from cxr_triage.delivery.webhook import Webhook
-from cxr_triage.runtime.metrics import ATTEMPTS
+from cxr_triage.metrics import ATTEMPTS
 
 log = logging.getLogger(__name__)
 

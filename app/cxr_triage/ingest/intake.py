@@ -12,7 +12,7 @@ from cxr_triage.delivery.source import arrival_of, text_of
 from cxr_triage.errors import FilmError
 from cxr_triage.imaging import read_header
 from cxr_triage.ingest.receipt import Failure, Receipt
-from cxr_triage.runtime.metrics import REFUSALS, STAGE_SECONDS
+from cxr_triage.metrics import REFUSALS, STAGE_SECONDS
 from cxr_triage.triage.pipeline import Assessment
 from cxr_triage.triage.prediction import overlay_of
 from cxr_triage.triage.priority import Priority

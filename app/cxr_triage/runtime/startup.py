@@ -1,9 +1,9 @@
 """From settings to a pipeline, and the number of threads that keep it busy."""
 
+from cxr_triage.cores import usable_cores
 from cxr_triage.errors import SetupError
 from cxr_triage.inference.bundle import find_bundles
 from cxr_triage.inference.session import CUDA
-from cxr_triage.runtime.cores import usable_cores
 from cxr_triage.settings import PREFIX, Settings
 from cxr_triage.triage.pipeline import DEFAULT_MODEL, Pipeline
 

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from cxr_triage.runtime.cores import usable_cores
+from cxr_triage.cores import usable_cores
 from cxr_triage_training.data.draws import Draws
 from cxr_triage_training.engine.schedules import Schedule
 

@@ -9,11 +9,11 @@ import onnxruntime
 import torch
 from numpy.typing import NDArray
 
+from cxr_triage.cores import usable_cores
 from cxr_triage.imaging import Grey
 from cxr_triage.inference.bundle import GRAPHS, Bundle
 from cxr_triage.inference.manifest import Manifest
 from cxr_triage.inference.session import CPU, Session, session_options
-from cxr_triage.runtime.cores import usable_cores
 from cxr_triage_training.export.files import write_bundle
 from cxr_triage_training.export.graphs import (
     COARSE,

@@ -17,7 +17,7 @@ from cxr_triage.api.service import Service
 from cxr_triage.delivery.outbox import Outbox
 from cxr_triage.delivery.settings import DeliverySettings
 from cxr_triage.ingest.intake import Intake
-from cxr_triage.runtime.metrics import UNDELIVERED
+from cxr_triage.metrics import UNDELIVERED
 from cxr_triage.worklist.database import open_database
 from cxr_triage.worklist.listing import Listing
 from cxr_triage.worklist.settings import WorklistSettings

@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
+from cxr_triage.cores import usable_cores
 from cxr_triage.errors import FilmError, SetupError
 from cxr_triage.imaging import Film, Grey, decode, square
-from cxr_triage.runtime.cores import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
