@@ -1,19 +1,30 @@
 """Bytes to an upright grey film, a film to model input, and a film with a heatmap to an overlay."""
 
-from cxr_triage.imaging.decode import decode, read_header
-from cxr_triage.imaging.film import Film, Grey, square
+from cxr_triage.imaging.decode import decode, open_dicom, read_header
+from cxr_triage.imaging.dicom import DicomFile
+from cxr_triage.imaging.dicom.header import TaggedView, is_for_processing, patient_age, tagged_view
+from cxr_triage.imaging.film import Film, Grey, Orientation, square
 from cxr_triage.imaging.limits import MAX_FILE_BYTES
 from cxr_triage.imaging.overlay import draw_overlay, film_jpeg, heat_png, overlay_jpeg
+from cxr_triage.imaging.urls import data_url
 
 __all__ = [
     "MAX_FILE_BYTES",
+    "DicomFile",
     "Film",
     "Grey",
+    "Orientation",
+    "TaggedView",
+    "data_url",
     "decode",
     "draw_overlay",
     "film_jpeg",
     "heat_png",
+    "is_for_processing",
+    "open_dicom",
     "overlay_jpeg",
+    "patient_age",
     "read_header",
     "square",
+    "tagged_view",
 ]

@@ -7,17 +7,23 @@ from pydicom import Dataset
 
 from cxr_triage.errors import FilmError, UnreadableFilmError
 from cxr_triage.imaging import jpeg, png
-from cxr_triage.imaging.dicom import DicomFile, is_dicom, read_dicom
+from cxr_triage.imaging.dicom import DicomFile, decode_dicom, is_dicom
 from cxr_triage.imaging.film import Film
 from cxr_triage.imaging.limits import check_bytes, too_large
 from cxr_triage.imaging.refusals import corrupt
 
 
-def decode(content: bytes) -> Film:
-    """Raises a `FilmError`, and nothing else, for bytes that are not one readable film."""
+def decode(source: bytes | DicomFile) -> Film:
+    """Decode the bytes of a PNG, JPEG or DICOM file, or a DICOM file that `open_dicom` has opened.
+
+    Raises a `FilmError`, and nothing else, for anything that is not one readable film.
+    """
+    content = source.content if isinstance(source, DicomFile) else source
     with _refusing(content):
+        if isinstance(source, DicomFile):
+            return decode_dicom(source)
         if is_dicom(content):
-            return read_dicom(content)
+            return decode_dicom(DicomFile(content))
         if content.startswith(png.SIGNATURE):
             return Film(png.read_png(content))
         if content.startswith(jpeg.SIGNATURE):
@@ -25,12 +31,17 @@ def decode(content: bytes) -> Film:
         raise UnreadableFilmError("not_an_image", "The file is not a PNG, JPEG or DICOM image.")
 
 
-def read_header(content: bytes) -> Dataset:
-    """The standard attributes that come before the pixels, whether or not those can be decoded."""
+def open_dicom(content: bytes) -> DicomFile:
+    """Parse a DICOM file's header, whether or not its pixels can be decoded. Raises only `FilmError`."""
     with _refusing(content):
         if not is_dicom(content):
             raise UnreadableFilmError("not_dicom", "The file is not DICOM.")
-        return DicomFile(content).header
+        return DicomFile(content)
+
+
+def read_header(content: bytes) -> Dataset:
+    """Return the header of a DICOM file whose pixels are not wanted."""
+    return open_dicom(content).header
 
 
 @contextmanager

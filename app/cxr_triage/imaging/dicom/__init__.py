@@ -1,19 +1,19 @@
-"""A DICOM file to the picture that a conforming viewer shows."""
+"""This package turns a DICOM file into the picture that a conforming viewer shows."""
 
 from cxr_triage.errors import UnreadableFilmError
 from cxr_triage.imaging.dicom.display import pixel_aspect, show
 from cxr_triage.imaging.dicom.file import DicomFile, is_dicom
 from cxr_triage.imaging.dicom.frame import stored_values
-from cxr_triage.imaging.dicom.scope import check_scope
+from cxr_triage.imaging.dicom.header import TaggedView, is_for_processing, stored_orientation, tagged_view
 from cxr_triage.imaging.dicom.tags import Tags
 from cxr_triage.imaging.film import Film, fit
 from cxr_triage.imaging.refusals import multi_frame, truncated
 
-__all__ = ["DicomFile", "is_dicom", "read_dicom"]
+__all__ = ["DicomFile", "decode_dicom", "is_dicom"]
 
 
-def read_dicom(content: bytes) -> Film:
-    file = DicomFile(content)
+def decode_dicom(file: DicomFile) -> Film:
+    """Decode any projection radiograph, whatever view and body part its tags name."""
     if file.pixel_data is None and file.cut_short:
         raise truncated()
     if file.pixel_data is None or not file.pixel_data.length:
@@ -21,6 +21,13 @@ def read_dicom(content: bytes) -> Film:
     tags = Tags.of_frame(file.header)
     if tags.number("NumberOfFrames", 1) > 1:
         raise multi_frame()
-    check_scope(tags)
+    view = tagged_view(file.header)
+    if view is TaggedView.OTHER_MODALITY and (refusal := view.refusal()):
+        raise refusal
+    if is_for_processing(file.header):
+        message = "This is the detector's raw image (FOR PROCESSING). Send the one FOR PRESENTATION."
+        raise UnreadableFilmError("for_processing", message)
     shown = show(stored_values(file.pixel_data, tags), tags)
-    return Film(fit(shown, pixel_aspect=pixel_aspect(tags)), file.header)
+    orientation = stored_orientation(file.header)
+    film = Film(fit(shown, pixel_aspect=pixel_aspect(tags)), file.header, orientation)
+    return film.turned(orientation.turn_to_upright) if orientation else film

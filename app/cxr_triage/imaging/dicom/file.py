@@ -10,7 +10,7 @@ from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.datadict import dictionary_has_tag, dictionary_VR
 from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.filereader import read_dataset
-from pydicom.tag import BaseTag
+from pydicom.tag import BaseTag, Tag
 from pydicom.valuerep import STR_VR
 
 from cxr_triage.imaging.dicom.source import Source
@@ -33,7 +33,7 @@ _COST_OF_ITEM = 200  # An item takes as long to parse as this many bytes of elem
 @dataclass(frozen=True)
 class PixelData:
     source: Source
-    """Standing at the first byte of the value."""
+    start: int
     length: int
     vr: str | None
     syntax: uid.UID
@@ -47,6 +47,7 @@ class DicomFile:
     """Reads up to the pixels. No attribute of `header` can raise later: malformed ones are dropped."""
 
     def __init__(self, content: bytes) -> None:
+        self.content = content
         prefix = _PREFIX.match(content)
         self._source = Source(memoryview(content)[prefix.end() if prefix else 0 :])
         self._budget = _MAX_PARSED_BYTES
@@ -61,8 +62,13 @@ class DicomFile:
         self.pixel_data = None
         if self._pixels:
             position, vr, length = self._pixels
-            self._source.seek(position)
-            self.pixel_data = PixelData(self._source, length, vr, self.header.file_meta.TransferSyntaxUID)
+            syntax = self.header.file_meta.TransferSyntaxUID
+            self.pixel_data = PixelData(self._source, position, length, vr, syntax)
+
+    def stored_bytes(self, keyword: str) -> bytes:
+        """Return a top-level attribute's value as the file holds it, with padding. It is empty if absent."""
+        raw = self._stored.get(Tag(keyword)) if keyword in self.header else None
+        return (raw.value or b"") if isinstance(raw, RawDataElement) else b""
 
     def _read(self) -> Dataset:
         meta = read_dataset(self._file, False, True, stop_when=lambda tag, vr, length: tag.group != 2)
@@ -72,6 +78,7 @@ class DicomFile:
             self._source = Source(self._source.rest(), deflated=True)
         implicit, little_endian = syntax == uid.ImplicitVRLittleEndian, syntax != uid.ExplicitVRBigEndian
         header = read_dataset(self._file, implicit, little_endian, stop_when=self._at_pixels)
+        self._stored = dict(header.items())
         self._parse(header)
         header.file_meta = FileMetaDataset(meta)
         header.file_meta.add_new("TransferSyntaxUID", "UI", syntax)

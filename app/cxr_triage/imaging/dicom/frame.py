@@ -55,6 +55,7 @@ def stored_values(pixel_data: PixelData, tags: Tags) -> Samples:
     if pixel_data.syntax not in _SYNTAXES:
         raise unsupported("DICOM transfer syntax")
     layout = Layout(tags)
+    pixel_data.source.seek(pixel_data.start)
     if pixel_data.length != UNDEFINED_LENGTH:
         values = _native(pixel_data, layout)
     elif pixel_data.syntax == uid.RLELossless:
