@@ -15,9 +15,9 @@ from cxr_triage.cores import usable_cores
 from cxr_triage.inference.manifest import COVID
 from cxr_triage.validation.catalog.loading import Record
 from cxr_triage.validation.catalog.pixels import load_films
-from cxr_triage_training.data.draws import Draws, Example
-from cxr_triage_training.data.views import ssl_view
-from cxr_triage_training.engine.schedules import SslSchedule
+from cxr_triage_training.data.augmentations import ssl_view
+from cxr_triage_training.data.sampling import EpochDataset, Example
+from cxr_triage_training.engine.config import SslConfig
 from cxr_triage_training.recipes.triage.examples import Examples
 from cxr_triage_training.recipes.triage.options import Remedies
 
@@ -36,7 +36,7 @@ def time_loaders(bench: Bench) -> Iterator[tuple[str, float, int]]:
         examples = Examples(records, [replace(records[0], label="lateral")], _SIZE, Remedies())
 
     def two_views(index: int, rng: np.random.Generator) -> object:
-        return [ssl_view(films[index], rng, SslSchedule.view_size) for _ in range(2)]
+        return [ssl_view(films[index], rng, SslConfig.view_size) for _ in range(2)]
 
     def robust(index: int, rng: np.random.Generator) -> object:
         return examples.draw(index, rng, _SIZE)
@@ -55,7 +55,7 @@ def _with_masks(paths: list[Path], file: Path) -> list[Record]:
 
 
 def _time(example: Example, films: int, count: int) -> float:
-    draws = Draws(example, films=films, count=count, seed=(0, 0))
+    draws = EpochDataset(example, films=films, count=count, seed=(0, 0))
     start = time.perf_counter()
     for _ in DataLoader(draws, _BATCH, num_workers=min(16, usable_cores())):
         pass

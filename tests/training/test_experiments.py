@@ -13,13 +13,13 @@ import torchvision
 from cxr_triage.errors import SetupError
 from cxr_triage.validation.catalog.loading import read_catalog
 from cxr_triage.validation.catalog.pixels import load_films
-from cxr_triage_training.engine.runs import Start
-from cxr_triage_training.engine.schedules import (
-    AutoencoderSchedule,
-    FewShotSchedule,
-    PlainSchedule,
-    SslSchedule,
+from cxr_triage_training.engine.config import (
+    AutoencoderConfig,
+    FewShotConfig,
+    FineTuneConfig,
+    SslConfig,
 )
+from cxr_triage_training.engine.runs import InitialWeights
 from cxr_triage_training.experiments import presets
 from cxr_triage_training.experiments.chexnet import chexnet_start
 from cxr_triage_training.experiments.presets import Preset
@@ -50,8 +50,8 @@ def test_the_first_papers_comparison_has_every_method_and_skips_what_is_finished
     plan = replace(
         presets.SSL_TRANSFER[Preset.REDUCED],
         architecture="test_resnet",
-        ssl=SslSchedule(epochs=1, view_size=72, hidden_size=16, projection_size=8),
-        fine_tuning=PlainSchedule(epochs=1, size=32),
+        ssl=SslConfig(epochs=1, view_size=72, hidden_size=16, projection_size=8),
+        fine_tuning=FineTuneConfig(epochs=1, size=32),
         shortest_epoch=8,
         label_shares=(1.0, 0.01),
         backbones=(("ResNet18", "test_resnet"), ("DenseNet201", "test_efficientnet")),
@@ -114,7 +114,9 @@ def test_scores_are_those_of_the_last_third_of_the_epochs(tmp_path):
     films = read_catalog(write_catalog(tmp_path, train=2, test=0))
     pixels = load_films([film.path for film in films], 32)
     scorer = Scorer(tmp_path, pixels, [film.label for film in films], pixels[:2])
-    train_plain(tmp_path, films, Start.of("test_resnet"), PlainSchedule(epochs=6, size=32), [scorer])
+    train_plain(
+        tmp_path, films, InitialWeights.of("test_resnet"), FineTuneConfig(epochs=6, size=32), [scorer]
+    )
     fifth, sixth = json.loads((tmp_path / "scores.json").read_text())
     assert scorer.summary()["auc"][0] == pytest.approx((fifth["auc"] + sixth["auc"]) / 2, abs=1e-4)
     assert sixth["foreign_called_covid"] == sixth["sensitivity"]  # The two foreign films are the COVID ones.
@@ -123,9 +125,9 @@ def test_scores_are_those_of_the_last_third_of_the_epochs(tmp_path):
 def test_the_second_papers_comparison_and_a_new_disease(tmp_path, monkeypatch):
     plan = replace(
         presets.GENERATIVE_FSL[Preset.REDUCED],
-        autoencoder=AutoencoderSchedule(epochs=1, size=32),
-        classifier=FewShotSchedule(size=32, epochs=4),
-        baseline=FewShotSchedule(size=32, epochs=1),
+        autoencoder=AutoencoderConfig(epochs=1, size=32),
+        classifier=FewShotConfig(size=32, epochs=4),
+        baseline=FewShotConfig(size=32, epochs=1),
         baseline_architecture="test_resnet",
         fewer_shots=(3, 2),
         draws=2,

@@ -14,9 +14,9 @@ from cxr_triage.inference.manifest import Manifest
 from cxr_triage.inference.session import CPU
 from cxr_triage_training.export import release
 from cxr_triage_training.export.bundling import compare, export
+from cxr_triage_training.models.autoencoder import AUTOENCODER
 from cxr_triage_training.models.encoder import Encoder
 from cxr_triage_training.models.network import Network
-from cxr_triage_training.recipes.fewshot.blocks import AUTOENCODER
 from tests.films import chest, leg
 from tests.training.tiny import TINY, run, write_catalog
 

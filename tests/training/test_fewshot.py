@@ -10,8 +10,8 @@ from cxr_triage.imaging import decode
 from cxr_triage.inference.bundle import SHIPPED, Bundle, find_bundles
 from cxr_triage.inference.session import Session
 from cxr_triage.triage.pipeline import Pipeline
-from cxr_triage_training.data.draws import Draws
-from cxr_triage_training.engine.schedules import FewShotSchedule
+from cxr_triage_training.data.sampling import EpochDataset
+from cxr_triage_training.engine.config import FewShotConfig
 from cxr_triage_training.models.network import Network
 from cxr_triage_training.recipes.fewshot.layers import TwoLayers
 from tests import films
@@ -68,7 +68,7 @@ def test_heatmaps_match_the_grad_cam_package(folder):
 
 def test_two_layers_fold_into_one_with_the_same_logits():
     features = torch.rand(6, 50, generator=torch.Generator().manual_seed(0)) * 3
-    stage = TwoLayers(features, [0, 1, 2, 0, 1, 2], FewShotSchedule())
+    stage = TwoLayers(features, [0, 1, 2, 0, 1, 2], FewShotConfig())
     torch.testing.assert_close(
         torch.nn.functional.linear(features, **stage.folded()), stage.layers(stage.features)
     )
@@ -76,8 +76,8 @@ def test_two_layers_fold_into_one_with_the_same_logits():
 
 @pytest.mark.parametrize(("balanced", "rare"), [(True, 20), (False, 4)])
 def test_weighted_sampling_evens_the_classes(balanced, rare):
-    stage = TwoLayers(torch.eye(40), [0] * 36 + [1] * 4, FewShotSchedule(balanced=balanced))
-    draws = Draws(stage.example, films=40, count=40, seed=(0, 0), weights=stage.weights)
+    stage = TwoLayers(torch.eye(40), [0] * 36 + [1] * 4, FewShotConfig(balanced=balanced))
+    draws = EpochDataset(stage.example, films=40, count=40, seed=(0, 0), weights=stage.weights)
     assert sum(target for _, target in draws) == rare
 
 

@@ -88,7 +88,7 @@ def test_spoiled_films_teach_the_gate_and_no_class(tmp_path):
 def test_a_run_without_a_site_becomes_a_bundle_that_triages(tmp_path):
     films = write_catalog(tmp_path / "films", val=10, foreign=2)
     others = write_catalog(tmp_path / "others", ("lateral", "photo"))
-    schedule = ("--epochs", 4, "--films-per-epoch", 64, "--sizes", 64, "--learning-rate", 0.01)
+    config = ("--epochs", 4, "--films-per-epoch", 64, "--sizes", 64, "--learning-rate", 0.01)
     run(
         "train",
         "robust",
@@ -99,7 +99,7 @@ def test_a_run_without_a_site_becomes_a_bundle_that_triages(tmp_path):
         "--without",
         "elsewhere",
         *TINY,
-        *schedule,
+        *config,
     )
     assert "elsewhere" not in str(last_stage(tmp_path / "run")["data"])
 

@@ -9,7 +9,7 @@ from lightning.pytorch.callbacks import LambdaCallback
 from torch.nn.functional import normalize
 
 from cxr_triage.imaging import square
-from cxr_triage_training.engine.schedules import SslSchedule
+from cxr_triage_training.engine.config import SslConfig
 from cxr_triage_training.engine.trainer import fit
 from cxr_triage_training.models.encoder import Encoder
 from cxr_triage_training.recipes.ssl import MethodName, pirl, simclr
@@ -18,7 +18,7 @@ from cxr_triage_training.recipes.ssl.cross import cross_loss
 from cxr_triage_training.recipes.ssl.recipe import METHODS
 from cxr_triage_training.recipes.ssl.simsiam import simsiam_loss
 
-SCHEDULE = SslSchedule(epochs=1, batch_size=4, view_size=72, hidden_size=16, projection_size=8)
+SCHEDULE = SslConfig(epochs=1, batch_size=4, view_size=72, hidden_size=16, projection_size=8)
 
 
 def vectors(count):

@@ -8,7 +8,7 @@ from typer import Argument, Option, Typer, echo
 from cxr_triage.errors import SetupError
 from cxr_triage_training.cli.bundles import default_bundle
 from cxr_triage_training.cli.options import Catalog, Only, RunFolder, read_training_films, training_command
-from cxr_triage_training.engine.schedules import PlainSchedule
+from cxr_triage_training.engine.config import FineTuneConfig
 from cxr_triage_training.experiments.presets import GENERATIVE_FSL, SSL_TRANSFER, Preset
 
 if TYPE_CHECKING:
@@ -59,15 +59,15 @@ def ssl_recipe(
     foreign: Foreign,
     foreign_only: Only = None,
     report: Report = None,
-    schedule: PlainSchedule,
+    config: FineTuneConfig,
 ) -> None:
     """Li et al.'s own method alone: fine-tune a self-supervised encoder, and score it as they do."""
     films = _read(catalog, only)
     others = _read_foreign(foreign, foreign_only, films)
-    from cxr_triage_training.engine.runs import Start
+    from cxr_triage_training.engine.runs import InitialWeights
     from cxr_triage_training.experiments.ssl_transfer import run_recipe
 
-    _publish(report or run, {"ssl-recipe": run_recipe(run, films, others, Start.of(start), schedule)})
+    _publish(report or run, {"ssl-recipe": run_recipe(run, films, others, InitialWeights.of(start), config)})
 
 
 @reproduce.command()

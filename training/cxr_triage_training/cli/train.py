@@ -15,12 +15,12 @@ from cxr_triage_training.cli.options import (
     read_training_films,
     training_command,
 )
-from cxr_triage_training.engine.schedules import (
+from cxr_triage_training.engine.config import (
     RESNET50,
-    AutoencoderSchedule,
-    FewShotSchedule,
-    PlainSchedule,
-    SslSchedule,
+    AutoencoderConfig,
+    FewShotConfig,
+    FineTuneConfig,
+    SslConfig,
 )
 from cxr_triage_training.recipes.ssl import MethodName
 from cxr_triage_training.recipes.triage.options import Remedies, RobustSchedule
@@ -39,14 +39,14 @@ def ssl(
     pretrained: Pretrained = True,
     only: Only = None,
     without: Without = None,
-    schedule: SslSchedule,
+    config: SslConfig,
 ) -> None:
     """Train an encoder without labels. The defaults are those of Li et al."""
     films = read_training_films(catalog, only, without)
-    from cxr_triage_training.engine.runs import Start
+    from cxr_triage_training.engine.runs import InitialWeights
     from cxr_triage_training.recipes.ssl.recipe import train_ssl
 
-    train_ssl(run, films, Start.of(start, pretrained=pretrained), method, schedule)
+    train_ssl(run, films, InitialWeights.of(start, pretrained=pretrained), method, config)
     echo(f"{run} is finished. Fine-tune it with --start {run}.")
 
 
@@ -60,14 +60,14 @@ def plain(
     pretrained: Pretrained = True,
     only: Only = None,
     without: Without = None,
-    schedule: PlainSchedule,
+    config: FineTuneConfig,
 ) -> None:
     """Fine-tune a classifier as Li et al. do. It may learn the hospital and not the disease."""
     films = read_training_films(catalog, only, without)
-    from cxr_triage_training.engine.runs import Start
+    from cxr_triage_training.engine.runs import InitialWeights
     from cxr_triage_training.recipes.finetune import train_plain
 
-    train_plain(run, films, Start.of(start, pretrained=pretrained), schedule)
+    train_plain(run, films, InitialWeights.of(start, pretrained=pretrained), config)
     echo(f"{run} is finished and ready to export.")
 
 
@@ -81,16 +81,20 @@ def robust(
     start: StartFrom = RESNET50,
     pretrained: Pretrained = True,
     without: Without = None,
-    schedule: RobustSchedule,
+    config: RobustSchedule,
     remedies: Remedies,
 ) -> None:
     """Fine-tune a default model: classes, lungs, lesions and the gate, for hospitals it has not seen."""
     from cxr_triage.validation.catalog.loading import read_catalog
-    from cxr_triage_training.engine.runs import Start
+    from cxr_triage_training.engine.runs import InitialWeights
     from cxr_triage_training.recipes.triage.recipe import train_robust
 
-    films, others, first = read_catalog(catalog), read_catalog(refuse), Start.of(start, pretrained=pretrained)
-    train_robust(run, films, others, first, schedule, remedies, without=without or [])
+    films, others, first = (
+        read_catalog(catalog),
+        read_catalog(refuse),
+        InitialWeights.of(start, pretrained=pretrained),
+    )
+    train_robust(run, films, others, first, config, remedies, without=without or [])
     echo(f"{run} is finished and ready to export.")
 
 
@@ -102,13 +106,13 @@ def autoencoder(
     *,
     only: Only = None,
     without: Without = None,
-    schedule: AutoencoderSchedule,
+    config: AutoencoderConfig,
 ) -> None:
     """Train the autoencoder of Kadam and Vaidya, without labels."""
     films = read_training_films(catalog, only, without)
     from cxr_triage_training.recipes.fewshot.autoencoder import train_autoencoder
 
-    train_autoencoder(run, films, schedule)
+    train_autoencoder(run, films, config)
     echo(f"{run} is finished. Give it to `train few-shot` with --start {run}.")
 
 
@@ -121,13 +125,13 @@ def few_shot(
     start: Annotated[Path, Option(exists=True, help="A finished `train autoencoder` run.")],
     only: Only = None,
     without: Without = None,
-    schedule: FewShotSchedule,
+    config: FewShotConfig,
 ) -> None:
     """Train two linear layers on the autoencoder's frozen encoder."""
     films = read_training_films(catalog, only, without, make_splits=False)
-    from cxr_triage_training.engine.runs import Start
+    from cxr_triage_training.engine.runs import InitialWeights
     from cxr_triage_training.recipes.fewshot.classifier import train_few_shot
     from cxr_triage_training.recipes.fewshot.frozen import Frozen
 
-    train_few_shot(run, films, Frozen(Start.of(start), schedule.size), schedule)
+    train_few_shot(run, films, Frozen(InitialWeights.of(start), config.size), config)
     echo(f"{run} is finished and ready to export.")

@@ -13,7 +13,7 @@ import torch
 from cxr_triage.errors import SetupError
 from cxr_triage.validation.catalog.loading import Record
 from cxr_triage.validation.catalog.selection import describe
-from cxr_triage_training.engine.schedules import Schedule
+from cxr_triage_training.engine.config import TrainConfig
 from cxr_triage_training.engine.trainer import CHECKPOINT, is_first_process, write_whole
 from cxr_triage_training.models.encoder import Encoder
 from cxr_triage_training.models.network import Network
@@ -25,7 +25,7 @@ History = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Start:
+class InitialWeights:
     """The encoder that a stage begins with."""
 
     history: History
@@ -58,9 +58,15 @@ class Run:
     """Opening one seeds the process, and refuses a folder that was begun with other options or films."""
 
     def __init__(
-        self, folder: Path, stage: str, start: Start, schedule: Schedule, films: Sequence[Record], **more: Any
+        self,
+        folder: Path,
+        stage: str,
+        start: InitialWeights,
+        config: TrainConfig,
+        films: Sequence[Record],
+        **more: Any,
     ) -> None:
-        last = {"stage": stage, **more, "schedule": asdict(schedule), "data": describe(films)}
+        last = {"stage": stage, **more, "schedule": asdict(config), "data": describe(films)}
         self.folder, self.history = folder, json.loads(json.dumps([*start.history, last]))
         record = folder / RECORD
         if record.exists() and any(folder.glob("*pt")):
@@ -69,7 +75,7 @@ class Run:
                 raise SetupError("changed_run", message)
         else:
             write_once(record, lambda path: path.write_text(json.dumps(self.history, indent=2), "utf-8"))
-        lightning.seed_everything(schedule.seed, verbose=False)
+        lightning.seed_everything(config.seed, verbose=False)
 
     @property
     def finished(self) -> bool:

@@ -1,4 +1,4 @@
-"""The one trainer: every stage of every method is a `Stage`, run by `fit`."""
+"""The one trainer: every stage of every method is a `TrainingModule`, run by `fit`."""
 
 import math
 import os
@@ -19,18 +19,20 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from cxr_triage.cores import usable_cores
-from cxr_triage_training.data.draws import Draws
-from cxr_triage_training.engine.schedules import Schedule
+from cxr_triage_training.data.sampling import EpochDataset
+from cxr_triage_training.engine.config import TrainConfig
 
 CHECKPOINT = "checkpoint.ckpt"
 
 
-class Stage(lightning.LightningModule):
+class TrainingModule(lightning.LightningModule):
     """A subclass says what an example is and what a batch of them costs."""
 
-    def __init__(self, schedule: Schedule, *, films: int, weights: NDArray[np.float64] | None = None) -> None:
+    def __init__(
+        self, config: TrainConfig, *, films: int, weights: NDArray[np.float64] | None = None
+    ) -> None:
         super().__init__()
-        self.schedule, self.film_count, self.weights = schedule, films, weights
+        self.config, self.film_count, self.weights = config, films, weights
 
     def example(self, index: int, rng: np.random.Generator) -> Any:
         raise NotImplementedError
@@ -39,21 +41,23 @@ class Stage(lightning.LightningModule):
         raise NotImplementedError
 
     def optimizer(self, parameters: list[torch.nn.Parameter]) -> torch.optim.Optimizer:
-        rate, decay = self.schedule.learning_rate, self.schedule.weight_decay
+        rate, decay = self.config.learning_rate, self.config.weight_decay
         return torch.optim.SGD(parameters, rate, momentum=0.9, weight_decay=decay, fused=True)
 
-    def rate_factor(self, progress: float) -> float:
+    def lr_factor(self, progress: float) -> float:
         """A short warm-up, then a cosine to zero."""
         return min(1, 0.05 + progress / 0.05) * (1 + math.cos(math.pi * progress)) / 2
 
     def train_dataloader(self) -> DataLoader[Any]:
-        count = self.schedule.films_per_epoch or self.film_count
-        seed = (self.schedule.seed, self.current_epoch)
-        draws = Draws(self.example, films=self.film_count, count=count, seed=seed, weights=self.weights)
+        count = self.config.films_per_epoch or self.film_count
+        seed = (self.config.seed, self.current_epoch)
+        draws = EpochDataset(
+            self.example, films=self.film_count, count=count, seed=seed, weights=self.weights
+        )
         on_gpu = self.device.type == "cuda"
         return DataLoader(
             draws,
-            min(self.schedule.batch_size, count) // self.trainer.world_size,
+            min(self.config.batch_size, count) // self.trainer.world_size,
             drop_last=True,
             num_workers=min(16, usable_cores() // self.trainer.num_devices) if on_gpu else 0,
             pin_memory=on_gpu,
@@ -67,7 +71,7 @@ class Stage(lightning.LightningModule):
     def configure_optimizers(self) -> Any:
         optimizer = self.optimizer([p for p in self.parameters() if p.requires_grad])
         steps = self.trainer.estimated_stepping_batches
-        rates = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self.rate_factor(step / steps))
+        rates = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self.lr_factor(step / steps))
         return [optimizer], [{"scheduler": rates, "interval": "step"}]
 
 
@@ -97,7 +101,7 @@ class _WholeCheckpoints(TorchCheckpointIO):
         write_whole(Path(path), lambda partial: torch.save(checkpoint, partial))
 
 
-def fit(stage: Stage, folder: Path | None = None, callbacks: Sequence[Callback] = ()) -> None:
+def fit(stage: TrainingModule, folder: Path | None = None, callbacks: Sequence[Callback] = ()) -> None:
     """Train `stage`, going on from the checkpoint in `folder`. A stage that takes seconds needs no folder.
 
     Under `torchrun` each process trains on one device, and on its share of each batch.
@@ -110,7 +114,7 @@ def fit(stage: Stage, folder: Path | None = None, callbacks: Sequence[Callback] 
         devices=local,
         num_nodes=processes // local,
         sync_batchnorm=on_gpu and processes > 1,
-        max_epochs=stage.schedule.epochs,
+        max_epochs=stage.config.epochs,
         precision="bf16-mixed" if has_bfloat16() else "32-true",
         reload_dataloaders_every_n_epochs=1,
         callbacks=[*callbacks, *savers, TQDMProgressBar(refresh_rate=10)],

@@ -7,14 +7,14 @@ from pathlib import Path
 import torch
 
 from cxr_triage.errors import SetupError
-from cxr_triage_training.engine.runs import Start, checksum
+from cxr_triage_training.engine.runs import InitialWeights, checksum
 from cxr_triage_training.models.encoder import Encoder
 
 
-def chexnet_start(file: Path) -> Start:
+def chexnet_start(file: Path) -> InitialWeights:
     """`file` holds the state of torchvision's DenseNet121, under any prefix, perhaps in `state_dict`."""
     history = [{"stage": "start", "architecture": _read(file).architecture, "weights": checksum(file)}]
-    return Start(history, lambda: _read(file))
+    return InitialWeights(history, lambda: _read(file))
 
 
 def _read(file: Path) -> Encoder:

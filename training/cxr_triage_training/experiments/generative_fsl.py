@@ -14,8 +14,8 @@ from cxr_triage.validation.catalog.loading import Record, select
 from cxr_triage.validation.catalog.selection import describe, training_films
 from cxr_triage.validation.evaluation import metrics
 from cxr_triage.validation.evaluation.metrics import Array
-from cxr_triage_training.engine.runs import Start
-from cxr_triage_training.engine.schedules import FewShotSchedule
+from cxr_triage_training.engine.config import FewShotConfig
+from cxr_triage_training.engine.runs import InitialWeights
 from cxr_triage_training.experiments.presets import GenerativeFslPlan
 from cxr_triage_training.recipes.fewshot.autoencoder import train_autoencoder
 from cxr_triage_training.recipes.fewshot.classifier import draw_shots, train_few_shot
@@ -41,13 +41,13 @@ def compare_generative_fsl(
     draw_shots(train, max(plan.fewer_shots), 0)  # Too few films are refused now, not after the long stage.
     announce("The autoencoder")
     train_autoencoder(folder / "autoencoder", unlabelled, plan.autoencoder)
-    generative = Frozen(Start.of(folder / "autoencoder"), plan.classifier.size), TwoLayers
-    baseline = Frozen(Start.of(plan.baseline_architecture), plan.baseline.size), OneLayer
+    generative = Frozen(InitialWeights.of(folder / "autoencoder"), plan.classifier.size), TwoLayers
+    baseline = Frozen(InitialWeights.of(plan.baseline_architecture), plan.baseline.size), OneLayer
     ill = np.array([film.label == COVID for film in test])
 
-    def run(name: str, schedule: FewShotSchedule, frozen: Frozen, layers: type[OneLayer]) -> dict[str, Any]:
+    def run(name: str, config: FewShotConfig, frozen: Frozen, layers: type[OneLayer]) -> dict[str, Any]:
         announce(name)
-        network = train_few_shot(folder / name, train, frozen, schedule, layers)
+        network = train_few_shot(folder / name, train, frozen, config, layers)
         return _scores(ill, *(frozen.probabilities(network, part, COVID) for part in (test, foreign)))
 
     def generatively(name: str, **changes: Any) -> dict[str, Any]:

@@ -16,8 +16,8 @@ from cxr_triage.validation.catalog.loading import Record, select
 from cxr_triage.validation.catalog.selection import check_names, describe, named, stratified
 from cxr_triage.validation.evaluation import metrics
 from cxr_triage.validation.evaluation.metrics import Array
-from cxr_triage_training.engine.runs import Start
-from cxr_triage_training.engine.schedules import FewShotSchedule
+from cxr_triage_training.engine.config import FewShotConfig
+from cxr_triage_training.engine.runs import InitialWeights
 from cxr_triage_training.recipes.fewshot.classifier import draw_shots, train_few_shot
 from cxr_triage_training.recipes.fewshot.frozen import Frozen
 from cxr_triage_training.recipes.fewshot.probe import encode, fit_probe
@@ -36,10 +36,10 @@ def compare_encoders(
     announce: Callable[[str], None],
 ) -> dict[str, Any]:
     """The shots come from `val`, since a user's films are new to the encoder too."""
-    start = Start.of(autoencoder)
+    start = InitialWeights.of(autoencoder)
     if (stage := start.history[-1])["stage"] != "autoencoder":
         raise SetupError("bad_option", f"{autoencoder} is not a run of `train autoencoder`.")
-    schedule = FewShotSchedule(size=stage["schedule"]["size"])
+    config = FewShotConfig(size=stage["schedule"]["size"])
     check_names([disease], films)
     ill_films = set(named(films, [disease]))
     val, test = (select(films, splits=[split]) for split in ("val", "test"))
@@ -54,7 +54,7 @@ def compare_encoders(
     lessons = [draw_shots(val, shots, seed) for seed in range(draws)]
     abnormal = ill | np.array([film.label != NORMAL for film in test])
 
-    frozen = Frozen(start, schedule.size)
+    frozen = Frozen(start, config.size)
 
     def features(films: Sequence[Record]) -> Array:
         return np.stack([passed[film.path] for film in films])
@@ -76,7 +76,7 @@ def compare_encoders(
         probe = fit_probe(features(drawn), np.array([film.label == _DISEASE for film in drawn], int))
         probed.append(scores(probe.linear(test_features).softmax(1)[:, 1].numpy()))
         with tempfile.TemporaryDirectory() as folder:
-            network = train_few_shot(Path(folder), drawn, frozen, replace(schedule, seed=seed))
+            network = train_few_shot(Path(folder), drawn, frozen, replace(config, seed=seed))
         generative.append(scores(frozen.probabilities(network, test, _DISEASE)))
     return {
         "disease": disease,

@@ -6,12 +6,12 @@ from enum import StrEnum
 from typing import Self
 
 from cxr_triage.errors import SetupError
-from cxr_triage_training.engine.schedules import (
+from cxr_triage_training.engine.config import (
     RESNET50,
-    AutoencoderSchedule,
-    FewShotSchedule,
-    PlainSchedule,
-    SslSchedule,
+    AutoencoderConfig,
+    FewShotConfig,
+    FineTuneConfig,
+    SslConfig,
 )
 
 RESNET18 = "resnet18.tv_in1k"
@@ -23,7 +23,7 @@ BACKBONES = {
     "DenseNet201": "densenet201.tv_in1k",
     "CheXNet": "densenet121.tv_in1k",
 }
-_CLASSIFIER, _BASELINE = FewShotSchedule(), FewShotSchedule(epochs=50, learning_rate=0.003, size=224)
+_CLASSIFIER, _BASELINE = FewShotConfig(), FewShotConfig(epochs=50, learning_rate=0.003, size=224)
 
 
 class Preset(StrEnum):
@@ -35,8 +35,8 @@ class Preset(StrEnum):
 class SslTransferPlan:
     name: Preset
     architecture: str
-    ssl: SslSchedule
-    fine_tuning: PlainSchedule
+    ssl: SslConfig
+    fine_tuning: FineTuneConfig
     shortest_epoch: int = 0
     """In films. A few epochs over 1% of the labels would otherwise be only a few steps."""
     label_shares: tuple[float, ...] = (1.0, 0.5, 0.1, 0.01)
@@ -52,9 +52,9 @@ class SslTransferPlan:
 @dataclass(frozen=True, kw_only=True)
 class GenerativeFslPlan:
     name: Preset
-    autoencoder: AutoencoderSchedule
-    classifier: FewShotSchedule = _CLASSIFIER
-    baseline: FewShotSchedule = _BASELINE
+    autoencoder: AutoencoderConfig
+    classifier: FewShotConfig = _CLASSIFIER
+    baseline: FewShotConfig = _BASELINE
     baseline_architecture: str = RESNET18
     most_shots: int = 84
     fewer_shots: tuple[int, ...] = (20, 10)
@@ -64,19 +64,19 @@ class GenerativeFslPlan:
 # The reduced rates are Table 1's, scaled with the batch.
 SSL_TRANSFER = {
     Preset.PAPER: SslTransferPlan(
-        name=Preset.PAPER, architecture=RESNET50, ssl=SslSchedule(), fine_tuning=PlainSchedule()
+        name=Preset.PAPER, architecture=RESNET50, ssl=SslConfig(), fine_tuning=FineTuneConfig()
     ),
     Preset.REDUCED: SslTransferPlan(
         name=Preset.REDUCED,
         architecture=RESNET18,
-        ssl=SslSchedule(epochs=2, batch_size=64, learning_rate=0.0075, moving_average=0.99, view_size=96),
-        fine_tuning=PlainSchedule(epochs=2, batch_size=64, learning_rate=0.0075, size=128),
+        ssl=SslConfig(epochs=2, batch_size=64, learning_rate=0.0075, moving_average=0.99, view_size=96),
+        fine_tuning=FineTuneConfig(epochs=2, batch_size=64, learning_rate=0.0075, size=128),
         shortest_epoch=2048,
     ),
 }
 GENERATIVE_FSL = {
-    Preset.PAPER: GenerativeFslPlan(name=Preset.PAPER, autoencoder=AutoencoderSchedule()),
+    Preset.PAPER: GenerativeFslPlan(name=Preset.PAPER, autoencoder=AutoencoderConfig()),
     Preset.REDUCED: GenerativeFslPlan(
-        name=Preset.REDUCED, autoencoder=AutoencoderSchedule(epochs=5, batch_size=8)
+        name=Preset.REDUCED, autoencoder=AutoencoderConfig(epochs=5, batch_size=8)
     ),
 }

@@ -12,10 +12,10 @@ from cxr_triage.imaging import Grey
 from cxr_triage.inference.manifest import COVID
 from cxr_triage.validation.evaluation import metrics
 from cxr_triage.validation.evaluation.metrics import Array
+from cxr_triage_training.engine.config import scored_epochs
 from cxr_triage_training.engine.runs import write_once
-from cxr_triage_training.engine.schedules import scored_epochs
 from cxr_triage_training.models.network import Network
-from cxr_triage_training.recipes.finetune import PlainStage
+from cxr_triage_training.recipes.finetune import FineTuneModule
 
 
 class Scorer(Callback):
@@ -26,8 +26,8 @@ class Scorer(Callback):
         self.epochs: list[dict[str, Any]] = []
 
     def on_train_epoch_end(self, trainer: Trainer, stage: LightningModule) -> None:
-        assert isinstance(stage, PlainStage)
-        epochs = stage.schedule.epochs
+        assert isinstance(stage, FineTuneModule)
+        epochs = stage.config.epochs
         if trainer.is_global_zero and epochs - trainer.current_epoch <= scored_epochs(epochs):
             stage.eval()
             with trainer.precision_plugin.forward_context():

@@ -10,8 +10,8 @@ from cxr_triage.inference.manifest import FOUR_CLASSES
 from cxr_triage.validation.catalog.loading import Record, select
 from cxr_triage.validation.catalog.pixels import load_films
 from cxr_triage.validation.catalog.selection import describe, training_films
-from cxr_triage_training.engine.runs import Start
-from cxr_triage_training.engine.schedules import PlainSchedule
+from cxr_triage_training.engine.config import FineTuneConfig
+from cxr_triage_training.engine.runs import InitialWeights
 from cxr_triage_training.experiments.chexnet import chexnet_start
 from cxr_triage_training.experiments.presets import SslTransferPlan
 from cxr_triage_training.experiments.scorer import Scorer
@@ -45,10 +45,10 @@ class Bench:
             load_films([film.path for film in part], size) for part in (self.test, foreign)
         )
 
-    def fine_tune(self, run: Path, start: Start, schedule: PlainSchedule) -> dict[str, Any]:
+    def fine_tune(self, run: Path, start: InitialWeights, config: FineTuneConfig) -> dict[str, Any]:
         scorer = Scorer(run, self.test_pixels, [film.label for film in self.test], self.foreign_pixels)
         scored_on = describe([*self.test, *self.foreign])["listing"]
-        train_plain(run, self.train, start, schedule, [scorer], scored_on=scored_on)
+        train_plain(run, self.train, start, config, [scorer], scored_on=scored_on)
         return scorer.summary()
 
     def describe(self) -> dict[str, Any]:
@@ -56,16 +56,20 @@ class Bench:
 
 
 def run_recipe(
-    run: Path, films: Sequence[Record], foreign: Sequence[Record], start: Start, schedule: PlainSchedule
+    run: Path,
+    films: Sequence[Record],
+    foreign: Sequence[Record],
+    start: InitialWeights,
+    config: FineTuneConfig,
 ) -> dict[str, Any]:
     """The paper's own method alone, so that it can have a larger budget than a comparison allows."""
     if (start.history[0]["weights"], start.history[-1].get("method")) != ("published", MethodName.CROSS):
         raise SetupError("bad_option", "--start must be a `train ssl` run of `cross`, from ImageNet weights.")
-    bench = Bench(films, foreign, schedule.size)
-    scores = bench.fine_tune(run, start, schedule)
+    bench = Bench(films, foreign, config.size)
+    scores = bench.fine_tune(run, start, config)
     return {
         "start": start.history,
-        "fine_tuning": asdict(schedule),
+        "fine_tuning": asdict(config),
         "data": bench.describe(),
         "scores": scores,
     }
@@ -81,28 +85,28 @@ def compare_ssl_transfer(
     announce: Callable[[str], None],
 ) -> dict[str, Any]:
     bench = Bench(films, foreign, plan.fine_tuning.size)
-    backbones = {name: Start.of(architecture) for name, architecture in plan.backbones}
+    backbones = {name: InitialWeights.of(architecture) for name, architecture in plan.backbones}
     if chexnet:
         backbones["CheXNet"] = chexnet_start(chexnet)
     for start in backbones.values():
         start.encoder()  # A failed download stops the command now, not hours later.
 
-    def fine_tune(name: str, start: Start, share: float = 1.0) -> dict[str, Any]:
+    def fine_tune(name: str, start: InitialWeights, share: float = 1.0) -> dict[str, Any]:
         announce(f"{name}: fine-tuning on {share:.0%} of the labels")
         repeated = plan.shortest_epoch if len(bench.train) * share < plan.shortest_epoch else None
-        schedule = replace(plan.fine_tuning, label_share=share, films_per_epoch=repeated)
-        return bench.fine_tune(_folder(folder, name) / f"labels-{share * 100:g}", start, schedule)
+        config = replace(plan.fine_tuning, label_share=share, films_per_epoch=repeated)
+        return bench.fine_tune(_folder(folder, name) / f"labels-{share * 100:g}", start, config)
 
     methods = {}
     for name, (pretrained, method) in METHODS.items():
-        start = Start.of(plan.architecture, pretrained=pretrained)
+        start = InitialWeights.of(plan.architecture, pretrained=pretrained)
         if method:
             announce(f"{name}: the self-supervised stage")
             train_ssl(run := _folder(folder, name) / "ssl", bench.train, start, method, plan.ssl)
-            start = Start.of(run)
+            start = InitialWeights.of(run)
         methods[name] = {f"{share:.0%}": fine_tune(name, start, share) for share in plan.label_shares}
 
-    same_as_transfer = Start.of(plan.architecture).history
+    same_as_transfer = InitialWeights.of(plan.architecture).history
     return {
         "plan": asdict(plan),
         "data": bench.describe(),

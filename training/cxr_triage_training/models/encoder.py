@@ -7,7 +7,7 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from cxr_triage_training.recipes.fewshot.blocks import AUTOENCODER, Blocks
+from cxr_triage_training.models.autoencoder import AUTOENCODER, Blocks
 
 
 def standardise(films: Tensor) -> Tensor:

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from cxr_triage.imaging import Grey
+from cxr_triage_training.models.autoencoder import AUTOENCODER, Blocks
 from cxr_triage_training.models.encoder import Encoder
 from cxr_triage_training.models.heads import FlatHead, PooledHead, TriageHead
-from cxr_triage_training.recipes.fewshot.blocks import AUTOENCODER, Blocks
 
 
 class Network(nn.Module):

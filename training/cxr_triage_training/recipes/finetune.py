@@ -13,18 +13,18 @@ from cxr_triage.validation.catalog.labels import RULED_OUT
 from cxr_triage.validation.catalog.loading import Record
 from cxr_triage.validation.catalog.pixels import load_films
 from cxr_triage.validation.catalog.selection import classes_of, stratified
-from cxr_triage_training.data.views import random_crop
-from cxr_triage_training.engine.runs import Run, Start
-from cxr_triage_training.engine.schedules import PlainSchedule
-from cxr_triage_training.engine.trainer import Stage, fit
+from cxr_triage_training.data.augmentations import random_crop
+from cxr_triage_training.engine.config import FineTuneConfig
+from cxr_triage_training.engine.runs import InitialWeights, Run
+from cxr_triage_training.engine.trainer import TrainingModule, fit
 from cxr_triage_training.models.network import Network
 
 
-class PlainStage(Stage):
-    def __init__(self, network: Network, films: Sequence[Record], schedule: PlainSchedule) -> None:
-        super().__init__(schedule, films=len(films))
+class FineTuneModule(TrainingModule):
+    def __init__(self, network: Network, films: Sequence[Record], config: FineTuneConfig) -> None:
+        super().__init__(config, films=len(films))
         self.network, self.targets = network, [network.labels.index(film.label) for film in films]
-        self.pixels = load_films([film.path for film in films], schedule.size)
+        self.pixels = load_films([film.path for film in films], config.size)
 
     def example(self, index: int, rng: np.random.Generator) -> tuple[Grey, int]:
         view = random_crop(self.pixels[index], rng, self.network.input_size, smallest=0.7)
@@ -43,19 +43,17 @@ def fully_labelled(films: Sequence[Record]) -> list[Record]:
 def train_plain(
     folder: Path,
     films: Sequence[Record],
-    start: Start,
-    schedule: PlainSchedule,
+    start: InitialWeights,
+    config: FineTuneConfig,
     callbacks: Sequence[Callback] = (),
     **more: str,
 ) -> None:
     """`more` is recorded with the options, and may no more change than they may."""
-    films = stratified(
-        fully_labelled(films), lambda n: max(1, round(n * schedule.label_share)), schedule.seed
-    )
+    films = stratified(fully_labelled(films), lambda n: max(1, round(n * config.label_share)), config.seed)
     classes = classes_of(films)
-    run = Run(folder, "plain", start, schedule, films, **more)
+    run = Run(folder, "plain", start, config, films, **more)
     if run.finished:
         return
-    network = Network(start.encoder(), classes, input_size=schedule.size)
-    fit(PlainStage(network, films, schedule), folder, callbacks)
+    network = Network(start.encoder(), classes, input_size=config.size)
+    fit(FineTuneModule(network, films, config), folder, callbacks)
     run.finish_network(network)

@@ -13,33 +13,33 @@ from cxr_triage.errors import SetupError
 from cxr_triage.imaging import Grey
 from cxr_triage.validation.catalog.loading import Record
 from cxr_triage.validation.catalog.pixels import load_films
-from cxr_triage_training.data.views import tilted_view
-from cxr_triage_training.engine.runs import Run, Start, write_once
-from cxr_triage_training.engine.schedules import AutoencoderSchedule
-from cxr_triage_training.engine.trainer import Stage, fit
+from cxr_triage_training.data.augmentations import tilted_view
+from cxr_triage_training.engine.config import AutoencoderConfig
+from cxr_triage_training.engine.runs import InitialWeights, Run, write_once
+from cxr_triage_training.engine.trainer import TrainingModule, fit
+from cxr_triage_training.models.autoencoder import AUTOENCODER, Blocks, decoder
 from cxr_triage_training.models.encoder import Encoder, standardise
-from cxr_triage_training.recipes.fewshot.blocks import AUTOENCODER, Blocks, decoder
 
 RECONSTRUCTIONS = "reconstructions.png"
 
 
-def rms_prop(parameters: list[torch.nn.Parameter], schedule: AutoencoderSchedule) -> torch.optim.Optimizer:
+def rms_prop(parameters: list[torch.nn.Parameter], config: AutoencoderConfig) -> torch.optim.Optimizer:
     """Both of the paper's stages use this optimiser."""
-    return torch.optim.RMSprop(parameters, schedule.learning_rate, weight_decay=schedule.weight_decay)
+    return torch.optim.RMSprop(parameters, config.learning_rate, weight_decay=config.weight_decay)
 
 
-class Autoencoder(Stage):
-    schedule: AutoencoderSchedule
+class Autoencoder(TrainingModule):
+    config: AutoencoderConfig
 
-    def __init__(self, encoder: Encoder, films: Grey, schedule: AutoencoderSchedule) -> None:
-        super().__init__(schedule, films=len(films))
+    def __init__(self, encoder: Encoder, films: Grey, config: AutoencoderConfig) -> None:
+        super().__init__(config, films=len(films))
         self.encoder, self.decoder, self.films = encoder, decoder(), films
 
     def forward(self, films: Tensor) -> Tensor:
         return torch.as_tensor(self.decoder(self.encoder(films))).float()
 
     def optimizer(self, parameters: list[torch.nn.Parameter]) -> torch.optim.Optimizer:
-        return rms_prop(parameters, self.schedule)
+        return rms_prop(parameters, self.config)
 
     def example(self, index: int, rng: np.random.Generator) -> Grey:
         return tilted_view(self.films[index], rng)
@@ -55,14 +55,14 @@ class Autoencoder(Stage):
         imsave(path, np.vstack(rows), cmap="gray", vmin=-2.5, vmax=2.5, format="png")
 
 
-def train_autoencoder(folder: Path, films: Sequence[Record], schedule: AutoencoderSchedule) -> None:
-    if schedule.size % Blocks.STRIDE:
+def train_autoencoder(folder: Path, films: Sequence[Record], config: AutoencoderConfig) -> None:
+    if config.size % Blocks.STRIDE:
         raise SetupError("bad_option", f"The film size must be a multiple of {Blocks.STRIDE}.")
-    start = Start.of(AUTOENCODER, pretrained=False)
-    run = Run(folder, "autoencoder", start, schedule, films)
+    start = InitialWeights.of(AUTOENCODER, pretrained=False)
+    run = Run(folder, "autoencoder", start, config, films)
     if run.finished:
         return
-    stage = Autoencoder(start.encoder(), load_films([film.path for film in films], schedule.size), schedule)
+    stage = Autoencoder(start.encoder(), load_films([film.path for film in films], config.size), config)
     fit(stage, folder)
     write_once(folder / RECONSTRUCTIONS, stage.draw)
     run.finish_encoder(stage.encoder)

@@ -9,8 +9,8 @@ import torch
 from cxr_triage.errors import SetupError
 from cxr_triage.validation.catalog.loading import Record
 from cxr_triage.validation.catalog.selection import classes_of, stratified
+from cxr_triage_training.engine.config import FewShotConfig
 from cxr_triage_training.engine.runs import NETWORK, Run
-from cxr_triage_training.engine.schedules import FewShotSchedule
 from cxr_triage_training.engine.trainer import fit
 from cxr_triage_training.models.network import Network
 from cxr_triage_training.recipes.fewshot.frozen import Frozen
@@ -28,15 +28,15 @@ def train_few_shot(
     folder: Path,
     films: Sequence[Record],
     frozen: Frozen,
-    schedule: FewShotSchedule,
+    config: FewShotConfig,
     layers: type[OneLayer] = TwoLayers,
 ) -> Network:
-    films = draw_shots(films, schedule.shots, schedule.seed) if schedule.shots else films
+    films = draw_shots(films, config.shots, config.seed) if config.shots else films
     classes = classes_of(films)
-    run = Run(folder, "few-shot", frozen.start, schedule, films)
+    run = Run(folder, "few-shot", frozen.start, config, films)
     if not run.finished:
         targets = [classes.index(film.label) for film in films]
-        fit(stage := layers(torch.stack(frozen.features(films)), targets, schedule))
+        fit(stage := layers(torch.stack(frozen.features(films)), targets, config))
         network = Network(frozen.encoder, classes, input_size=frozen.size)
         network.head.linear.load_state_dict(stage.folded())
         run.finish_network(network)

@@ -12,16 +12,16 @@ from tqdm import tqdm
 
 from cxr_triage.validation.catalog.loading import Record
 from cxr_triage.validation.catalog.pixels import load_films
-from cxr_triage_training.engine.runs import Start
+from cxr_triage_training.engine.runs import InitialWeights
+from cxr_triage_training.models.autoencoder import AUTOENCODER
 from cxr_triage_training.models.encoder import Encoder
 from cxr_triage_training.models.network import Network
-from cxr_triage_training.recipes.fewshot.blocks import AUTOENCODER
 
 _BATCH = 4
 
 
 class Frozen:
-    def __init__(self, start: Start, size: int) -> None:
+    def __init__(self, start: InitialWeights, size: int) -> None:
         self.start, self.size = start, size
         self._features: dict[Path, Tensor] = {}
 

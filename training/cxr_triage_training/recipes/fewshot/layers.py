@@ -5,19 +5,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from cxr_triage_training.engine.schedules import FewShotSchedule
-from cxr_triage_training.engine.trainer import Stage
+from cxr_triage_training.engine.config import FewShotConfig
+from cxr_triage_training.engine.trainer import TrainingModule
 from cxr_triage_training.recipes.fewshot.autoencoder import rms_prop
 
 
-class OneLayer(Stage):
+class OneLayer(TrainingModule):
     """The last layer alone, as in Deep-COVID (Minaee et al. 2020)."""
 
-    schedule: FewShotSchedule
+    config: FewShotConfig
 
-    def __init__(self, features: Tensor, targets: list[int], schedule: FewShotSchedule) -> None:
-        weights = 1 / np.bincount(targets)[targets] if schedule.balanced else None
-        super().__init__(schedule, films=len(targets), weights=weights)
+    def __init__(self, features: Tensor, targets: list[int], config: FewShotConfig) -> None:
+        weights = 1 / np.bincount(targets)[targets] if config.balanced else None
+        super().__init__(config, films=len(targets), weights=weights)
         self.features, self.targets = features, targets
         self.layers = self.build(features.shape[1], max(targets) + 1)
 
@@ -25,9 +25,7 @@ class OneLayer(Stage):
         return nn.Sequential(nn.Linear(features, classes))
 
     def optimizer(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
-        return torch.optim.Adam(
-            parameters, self.schedule.learning_rate, weight_decay=self.schedule.weight_decay
-        )
+        return torch.optim.Adam(parameters, self.config.learning_rate, weight_decay=self.config.weight_decay)
 
     def example(self, index: int, rng: np.random.Generator) -> tuple[Tensor, int]:
         return self.features[index], self.targets[index]
@@ -47,15 +45,15 @@ class TwoLayers(OneLayer):
     RMSprop moves every weight by about the learning rate, so each step would throw raw ones' logits far.
     """
 
-    def __init__(self, features: Tensor, targets: list[int], schedule: FewShotSchedule) -> None:
+    def __init__(self, features: Tensor, targets: list[int], config: FewShotConfig) -> None:
         self.centre, self.scale = features.mean(0), float(features.var(0).sum().sqrt()) or 1.0
-        super().__init__((features - self.centre).div_(self.scale), targets, schedule)
+        super().__init__((features - self.centre).div_(self.scale), targets, config)
 
     def build(self, features: int, classes: int) -> nn.Sequential:
         return nn.Sequential(nn.Linear(features, 128), nn.Linear(128, classes))
 
     def optimizer(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
-        return rms_prop(parameters, self.schedule)
+        return rms_prop(parameters, self.config)
 
     @torch.no_grad()
     def folded(self) -> dict[str, Tensor]:

@@ -20,6 +20,6 @@ class Byol(Cross):
     """Cross took its networks from BYOL, so only the loss differs."""
 
     def loss(self, batch: list[Tensor]) -> Tensor:
-        update_momentum(self.online, self.target, self.schedule.moving_average)
+        update_momentum(self.online, self.target, self.config.moving_average)
         predictions = [self.predictor(self.online(view)).float() for view in batch]
         return byol_loss(predictions, [self.target(view).float() for view in batch])

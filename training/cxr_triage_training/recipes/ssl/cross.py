@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from cxr_triage.imaging import Grey
-from cxr_triage_training.engine.schedules import SslSchedule
+from cxr_triage_training.engine.config import SslConfig
 from cxr_triage_training.models.encoder import Encoder
 from cxr_triage_training.recipes.ssl.method import Method
 
@@ -21,14 +21,14 @@ def cross_loss(first: Tensor, second: Tensor, target: Tensor) -> Tensor:
 
 
 class Cross(Method):
-    def __init__(self, encoder: Encoder, films: Grey, schedule: SslSchedule) -> None:
-        super().__init__(encoder, films, schedule)
-        hidden, size = schedule.hidden_size, schedule.projection_size
+    def __init__(self, encoder: Encoder, films: Grey, config: SslConfig) -> None:
+        super().__init__(encoder, films, config)
+        hidden, size = config.hidden_size, config.projection_size
         self.online = self.projected(BYOLProjectionHead(encoder.channels[-1], hidden, size))
         self.predictor = BYOLPredictionHead(size, hidden, size)
         self.target = copy.deepcopy(self.online).requires_grad_(False)
 
     def loss(self, batch: list[Tensor]) -> Tensor:
-        update_momentum(self.online, self.target, self.schedule.moving_average)  # Equation 5
+        update_momentum(self.online, self.target, self.config.moving_average)  # Equation 5
         first, second = (self.predictor(self.online(view)) for view in batch)
         return cross_loss(first, second, self.target(batch[1]))

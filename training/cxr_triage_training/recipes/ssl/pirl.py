@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, one_hot, softplus
 
 from cxr_triage.imaging import Grey, square
-from cxr_triage_training.engine.schedules import SslSchedule
+from cxr_triage_training.engine.config import SslConfig
 from cxr_triage_training.models.encoder import Encoder
 from cxr_triage_training.recipes.ssl.method import Method
 
@@ -30,10 +30,10 @@ class Pirl(Method):
     memory: Tensor
     solver: nn.Module
 
-    def __init__(self, encoder: Encoder, films: Grey, schedule: SslSchedule) -> None:
-        super().__init__(encoder, films, schedule)
-        self.online = self.projected(nn.Linear(encoder.channels[-1], schedule.projection_size))
-        self.register_buffer("memory", torch.zeros(len(films), schedule.projection_size))
+    def __init__(self, encoder: Encoder, films: Grey, config: SslConfig) -> None:
+        super().__init__(encoder, films, config)
+        self.online = self.projected(nn.Linear(encoder.channels[-1], config.projection_size))
+        self.register_buffer("memory", torch.zeros(len(films), config.projection_size))
 
     def puzzle(self, view: Grey, rng: np.random.Generator) -> Grey:
         raise NotImplementedError
@@ -47,10 +47,8 @@ class Pirl(Method):
         """Fill the memory. Begun at random, it would make every target of the first epoch noise."""
         if self.global_step:
             return
-        for indices in torch.arange(len(self.films)).split(self.schedule.batch_size):
-            views = np.stack(
-                [square(self.films[index], self.schedule.view_size) for index in indices.tolist()]
-            )
+        for indices in torch.arange(len(self.films)).split(self.config.batch_size):
+            views = np.stack([square(self.films[index], self.config.view_size) for index in indices.tolist()])
             with self.trainer.precision_plugin.forward_context():
                 self.memory[indices] = normalize(self.online(torch.from_numpy(views).to(self.device)).float())
 

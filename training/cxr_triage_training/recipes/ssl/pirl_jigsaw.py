@@ -4,15 +4,15 @@ import numpy as np
 from torch import nn
 
 from cxr_triage.imaging import Grey
-from cxr_triage_training.engine.schedules import SslSchedule
+from cxr_triage_training.engine.config import SslConfig
 from cxr_triage_training.models.encoder import Encoder
 from cxr_triage_training.recipes.ssl.pirl import Pirl
 
 
 class PirlJigsaw(Pirl):
-    def __init__(self, encoder: Encoder, films: Grey, schedule: SslSchedule) -> None:
-        super().__init__(encoder, films, schedule)
-        size = schedule.projection_size
+    def __init__(self, encoder: Encoder, films: Grey, config: SslConfig) -> None:
+        super().__init__(encoder, films, config)
+        size = config.projection_size
         each_patch = self.projected(nn.Linear(encoder.channels[-1], size))
         self.solver = nn.Sequential(
             nn.Flatten(0, 1), each_patch, nn.Unflatten(0, (-1, 9)), nn.Flatten(), nn.Linear(9 * size, size)

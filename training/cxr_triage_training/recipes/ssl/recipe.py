@@ -5,8 +5,8 @@ from pathlib import Path
 
 from cxr_triage.validation.catalog.loading import Record
 from cxr_triage.validation.catalog.pixels import load_films
-from cxr_triage_training.engine.runs import Run, Start
-from cxr_triage_training.engine.schedules import SslSchedule
+from cxr_triage_training.engine.config import SslConfig
+from cxr_triage_training.engine.runs import InitialWeights, Run
 from cxr_triage_training.engine.trainer import fit
 from cxr_triage_training.recipes.ssl import MethodName
 from cxr_triage_training.recipes.ssl.byol import Byol
@@ -28,13 +28,13 @@ METHODS: dict[MethodName, type[Method]] = {
 
 
 def train_ssl(
-    folder: Path, films: Sequence[Record], start: Start, method: MethodName, schedule: SslSchedule
+    folder: Path, films: Sequence[Record], start: InitialWeights, method: MethodName, config: SslConfig
 ) -> None:
-    run = Run(folder, "ssl", start, schedule, films, method=method)
+    run = Run(folder, "ssl", start, config, films, method=method)
     if run.finished:
         return
     # Views are cropped from films that are as much larger as 224 pixels are than Table 1's 128.
-    pixels = load_films([film.path for film in films], schedule.view_size * 7 // 4)
-    stage = METHODS[method](start.encoder(), pixels, schedule)
+    pixels = load_films([film.path for film in films], config.view_size * 7 // 4)
+    stage = METHODS[method](start.encoder(), pixels, config)
     fit(stage, folder)
     run.finish_encoder(stage.encoder)

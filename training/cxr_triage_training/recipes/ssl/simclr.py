@@ -6,7 +6,7 @@ from lightly.models.modules import SimCLRProjectionHead
 from torch import Tensor
 
 from cxr_triage.imaging import Grey
-from cxr_triage_training.engine.schedules import SslSchedule
+from cxr_triage_training.engine.config import SslConfig
 from cxr_triage_training.models.encoder import Encoder
 from cxr_triage_training.recipes.ssl.method import Method
 
@@ -21,9 +21,9 @@ def simclr_loss(first: Tensor, second: Tensor) -> Tensor:
 
 
 class SimClr(Method):
-    def __init__(self, encoder: Encoder, films: Grey, schedule: SslSchedule) -> None:
-        super().__init__(encoder, films, schedule)
-        head = SimCLRProjectionHead(encoder.channels[-1], schedule.hidden_size, schedule.projection_size)
+    def __init__(self, encoder: Encoder, films: Grey, config: SslConfig) -> None:
+        super().__init__(encoder, films, config)
+        head = SimCLRProjectionHead(encoder.channels[-1], config.hidden_size, config.projection_size)
         self.online = self.projected(head)
 
     def loss(self, batch: list[Tensor]) -> Tensor:

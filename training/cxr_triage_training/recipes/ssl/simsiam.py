@@ -7,7 +7,7 @@ from lightly.models.modules import SimSiamPredictionHead, SimSiamProjectionHead
 from torch import Tensor
 
 from cxr_triage.imaging import Grey
-from cxr_triage_training.engine.schedules import SslSchedule
+from cxr_triage_training.engine.config import SslConfig
 from cxr_triage_training.models.encoder import Encoder
 from cxr_triage_training.recipes.ssl.method import Method
 
@@ -22,10 +22,10 @@ def simsiam_loss(predictions: Sequence[Tensor], projections: Sequence[Tensor]) -
 
 
 class SimSiam(Method):
-    def __init__(self, encoder: Encoder, films: Grey, schedule: SslSchedule) -> None:
-        super().__init__(encoder, films, schedule)
+    def __init__(self, encoder: Encoder, films: Grey, config: SslConfig) -> None:
+        super().__init__(encoder, films, config)
         # Half of Table 1's hidden size is SimSiam's own 2048, with a predictor a quarter as wide.
-        size = schedule.hidden_size // 2
+        size = config.hidden_size // 2
         self.online = self.projected(SimSiamProjectionHead(encoder.channels[-1], size, size))
         self.predictor = SimSiamPredictionHead(size, size // 4, size)
 

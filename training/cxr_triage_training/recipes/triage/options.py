@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from cxr_triage_training.engine.schedules import Schedule
+from cxr_triage_training.engine.config import TrainConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class RobustSchedule(Schedule):
+class RobustSchedule(TrainConfig):
     epochs: int = 30
     batch_size: int = 32
     learning_rate: float = 3e-4

@@ -6,7 +6,7 @@ from numpy.random import Generator
 
 from cxr_triage.imaging import Grey, square
 from cxr_triage.triage.gate import View
-from cxr_triage_training.data.views import random_crop
+from cxr_triage_training.data.augmentations import random_crop
 from cxr_triage_training.recipes.triage.styles import as_grey, smooth_noise
 
 

@@ -9,7 +9,7 @@ from cxr_triage.inference.manifest import FOUR_CLASSES
 from cxr_triage.validation.catalog.labels import allowed
 from cxr_triage.validation.catalog.loading import Record
 from cxr_triage.validation.catalog.selection import check_names, describe, named, training_films
-from cxr_triage_training.engine.runs import Run, Start
+from cxr_triage_training.engine.runs import InitialWeights, Run
 from cxr_triage_training.engine.trainer import fit
 from cxr_triage_training.models.network import Network
 from cxr_triage_training.recipes.triage.examples import Examples
@@ -21,8 +21,8 @@ def train_robust(
     folder: Path,
     films: Sequence[Record],
     others: Sequence[Record],
-    start: Start,
-    schedule: RobustSchedule,
+    start: InitialWeights,
+    config: RobustSchedule,
     remedies: Remedies,
     *,
     without: Sequence[str],
@@ -30,20 +30,20 @@ def train_robust(
     """`others` are images to refuse, labelled with their kind. Both lists may hold every split."""
     check_names(without, [*films, *others])
     films, others = (training_films(named(records, without=without)) for records in (films, others))
-    _check(films, schedule)
+    _check(films, config)
     details = {"without": sorted(without), **asdict(remedies), "to_refuse": describe(others)}
-    run = Run(folder, "robust", start, schedule, films, **details)
+    run = Run(folder, "robust", start, config, films, **details)
     if run.finished:
         return
-    network = Network(start.encoder(), FOUR_CLASSES, input_size=schedule.sizes[-1], triages=True)
+    network = Network(start.encoder(), FOUR_CLASSES, input_size=config.sizes[-1], triages=True)
     if start.network and start.network.triage:
         network.load_state_dict(start.network.state_dict())
-    fit(RobustStage(network, Examples(films, others, max(schedule.sizes), remedies), schedule), folder)
+    fit(RobustStage(network, Examples(films, others, max(config.sizes), remedies), config), folder)
     run.finish_network(network)
 
 
-def _check(films: Sequence[Record], schedule: RobustSchedule) -> None:
-    if any(size % 32 for size in schedule.sizes):
+def _check(films: Sequence[Record], config: RobustSchedule) -> None:
+    if any(size % 32 for size in config.sizes):
         raise SetupError("bad_option", "Each film size must be a multiple of 32.")
     for label in {film.label for film in films}:
         if not allowed(label, FOUR_CLASSES).any():

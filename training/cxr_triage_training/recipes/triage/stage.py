@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from cxr_triage.inference.manifest import NORMAL
-from cxr_triage_training.engine.trainer import Stage
+from cxr_triage_training.engine.trainer import TrainingModule
 from cxr_triage_training.models.network import Network
 from cxr_triage_training.recipes.triage.examples import Example, Examples
 from cxr_triage_training.recipes.triage.losses import (
@@ -18,23 +18,23 @@ from cxr_triage_training.recipes.triage.losses import (
 from cxr_triage_training.recipes.triage.options import RobustSchedule
 
 
-class RobustStage(Stage):
-    schedule: RobustSchedule
+class RobustStage(TrainingModule):
+    config: RobustSchedule
 
-    def __init__(self, network: Network, examples: Examples, schedule: RobustSchedule) -> None:
-        super().__init__(schedule, films=len(examples.records), weights=examples.weights())
+    def __init__(self, network: Network, examples: Examples, config: RobustSchedule) -> None:
+        super().__init__(config, films=len(examples.records), weights=examples.weights())
         self.network, self.examples = network, examples
         # The first layers see edges, which hospitals share, and cost a sixth of the time to train.
         for name, layer in network.encoder.body.named_children():
             layer.requires_grad_(name not in ("conv1", "bn1", "layer1"))
 
     def optimizer(self, parameters: list[torch.nn.Parameter]) -> torch.optim.Optimizer:
-        rate, decay = self.schedule.learning_rate, self.schedule.weight_decay
+        rate, decay = self.config.learning_rate, self.config.weight_decay
         return torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=True)
 
     def example(self, index: int, rng: np.random.Generator) -> Example:
-        sizes = self.schedule.sizes
-        return self.examples.draw(index, rng, sizes[self.current_epoch * len(sizes) // self.schedule.epochs])
+        sizes = self.config.sizes
+        return self.examples.draw(index, rng, sizes[self.current_epoch * len(sizes) // self.config.epochs])
 
     def loss(self, batch: list[Tensor]) -> Tensor:
         films, views, classes, maps, has_lungs, has_lesions = batch

@@ -10,7 +10,7 @@ from torch.utils.data import Dataset
 Example = Callable[[int, np.random.Generator], Any]
 
 
-class Draws(Dataset[Any]):
+class EpochDataset(Dataset[Any]):
     """`count` examples: shuffled passes over the films, or picks in proportion to `weights`."""
 
     def __init__(

@@ -10,7 +10,7 @@ RESNET50 = "resnet50.tv_in1k"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Schedule:
+class TrainConfig:
     epochs: Annotated[int, Option(min=1, help="A checkpoint is written after each.")]
     batch_size: Annotated[int, Option(min=2, help="Films a step, over all processes.")]
     learning_rate: Annotated[float, Option(min=0, help="At its peak, between the warm-up and the decay.")]
@@ -20,7 +20,7 @@ class Schedule:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SslSchedule(Schedule):
+class SslConfig(TrainConfig):
     """The defaults are Table 1 of Li et al. on self-supervised transfer learning."""
 
     epochs: int = 40
@@ -35,7 +35,7 @@ class SslSchedule(Schedule):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PlainSchedule(Schedule):
+class FineTuneConfig(TrainConfig):
     """The defaults are from the same table, which gives no film size."""
 
     epochs: int = 30
@@ -47,7 +47,7 @@ class PlainSchedule(Schedule):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AutoencoderSchedule(Schedule):
+class AutoencoderConfig(TrainConfig):
     """Kadam and Vaidya trained for this long, at this rate and size."""
 
     epochs: int = 20
@@ -57,7 +57,7 @@ class AutoencoderSchedule(Schedule):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FewShotSchedule(AutoencoderSchedule):
+class FewShotConfig(AutoencoderConfig):
     epochs: int = 15
     shots: Annotated[int | None, Option(min=1, help="Films of each class.", show_default="all")] = None
     balanced: Annotated[bool, Option(help="Draw each class equally often.")] = True
