@@ -13,7 +13,7 @@ from pydicom.sr.codedict import codes
 from cxr_triage.delivery.results import Result, encode
 from cxr_triage.delivery.source import identity_of
 from cxr_triage.imaging import overlay_jpeg, read_header
-from cxr_triage.triage.priority import NOTICE
+from cxr_triage.triage.wording import NOTICE
 from tests import films
 from tests.machine import need
 from tests.sending import film, parse

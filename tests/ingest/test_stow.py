@@ -122,7 +122,7 @@ def test_only_a_film_that_may_be_frontal_keeps_its_study_from_being_routine(
     def refuse(*_, **__):
         raise NotFrontalChestError(refusal, "Refused.")
 
-    monkeypatch.setattr("cxr_triage.triage.priority.priority_of", lambda *_, **__: Priority.ROUTINE)
+    monkeypatch.setattr("cxr_triage.triage.pipeline.prioritise", lambda *_, **__: (Priority.ROUTINE, 0.0))
     stow(client, FILM)
     monkeypatch.setattr(pipeline, "assess", refuse)
     stow(client, film(StudyInstanceUID=parse(FILM).StudyInstanceUID, **tags))

@@ -61,8 +61,8 @@ def test_a_reading_is_what_the_service_answers(pipeline, tmp_path):
     for reading in (on, on.under(bundle.manifest)):
         assert reading.probabilities == pytest.approx(served.probabilities, abs=1e-6)
         assert (reading.priority, reading.urgency) == (
-            served.triage.priority,
-            pytest.approx(served.triage.urgency, abs=1e-6),
+            served.priority,
+            pytest.approx(served.urgency, abs=1e-6),
         )
     assert (on.outline.holds_peak, on.extensive) == (True, False)
     assert (off.outline.holds_peak, off.extensive) == (False, True)

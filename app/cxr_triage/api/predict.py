@@ -15,10 +15,11 @@ from cxr_triage.api.body import read_film
 from cxr_triage.api.problems import documented
 from cxr_triage.api.service import service_of
 from cxr_triage.delivery.results import result_objects
-from cxr_triage.imaging.urls import data_url
+from cxr_triage.imaging import data_url
 from cxr_triage.metrics import STAGE_SECONDS
-from cxr_triage.triage.pipeline import Assessment, Task
-from cxr_triage.triage.prediction import Prediction, check_choice, overlay_of
+from cxr_triage.triage.assessment import Assessment
+from cxr_triage.triage.pipeline import Task
+from cxr_triage.triage.prediction import Prediction
 
 _FILE = {"type": "string", "format": "binary", "description": "A chest film: DICOM, PNG or JPEG."}
 _FORM = {"type": "object", "properties": {"file": _FILE}, "required": ["file"]}
@@ -71,7 +72,7 @@ async def predict(request: Request, options: Annotated[PredictOptions, Query()])
     def present(assessment: Assessment) -> Response:
         answer = Answer.of(assessment, explain=options.explain)
         if options.overlay or options.dicom:
-            picture = overlay_of(assessment, explain=options.explain)
+            picture = assessment.overlay(explain=options.explain)
             answer.overlay = data_url("jpeg", picture) if options.overlay else None
             answer.dicom = _dicom_results(assessment, picture, options.explain) if options.dicom else None
         return Response(answer.model_dump_json(exclude_none=True), media_type="application/json")
@@ -91,14 +92,14 @@ async def overlay(request: Request, choice: Annotated[Choice, Query()]) -> Respo
     """The film under its Grad-CAM++ heatmap, captioned with the priority and the class explained."""
 
     def present(assessment: Assessment) -> Response:
-        return Response(overlay_of(assessment, explain=choice.explain), media_type="image/jpeg")
+        return Response(assessment.overlay(explain=choice.explain), media_type="image/jpeg")
 
     return await _assess(request, choice, present)
 
 
 async def _assess(request: Request, choice: Choice, present: Callable[[Assessment], Response]) -> Response:
     service, task, model = service_of(request), choice.task, choice.model or None
-    check_choice(service.pipeline, task=task, model=model, explain=choice.explain)
+    service.pipeline.choose(task=task, model=model, explain=choice.explain)
     content = await read_film(request)
     service.workers.admit()  # The queue may have filled during the upload.
     client_left = asyncio.ensure_future(request.receive())  # After the body, only a disconnection can come.

@@ -7,7 +7,8 @@ from cxr_triage.imaging import decode
 from cxr_triage.metrics import FILMS, STAGE_SECONDS
 from cxr_triage.runtime.startup import count_workers
 from cxr_triage.settings import MIB, Settings
-from cxr_triage.triage.pipeline import Assessment, Pipeline, Task
+from cxr_triage.triage.assessment import Assessment
+from cxr_triage.triage.pipeline import Pipeline, Task
 
 
 class Service:
@@ -25,7 +26,7 @@ class Service:
             film = decode(content)
         with STAGE_SECONDS.labels("infer").time():
             assessment = self.pipeline.assess(film, task=task, model=model)
-        FILMS.labels(assessment.triage.priority).inc()
+        FILMS.labels(assessment.priority).inc()
         return assessment
 
 

@@ -15,7 +15,7 @@ from cxr_triage.imaging import MAX_FILE_BYTES, decode
 from cxr_triage.runtime.startup import count_workers, open_pipeline
 from cxr_triage.settings import Settings
 from cxr_triage.triage.pipeline import Task
-from cxr_triage.triage.prediction import Prediction, check_choice, overlay_of
+from cxr_triage.triage.prediction import Prediction
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,9 @@ class Batch:
         self._pipeline = open_pipeline(settings)
         self._workers = count_workers(settings, self._pipeline)
         self._task, self._explain = task, explain
-        self.labels = check_choice(self._pipeline, task=task, model=model, explain=explain)
+        self._pipeline.choose(task=task, model=model, explain=explain)
+        self.limits = self._pipeline.limits
+        self.labels = self._pipeline.labels(task=task, model=model)
         self.default_model = self._pipeline.default.manifest.name
         self.model = model or self.default_model
         self.refused = 0
@@ -67,7 +69,7 @@ class Batch:
         except FilmError as error:  # A copy, as the original's frames hold the file.
             return Row(_printable(file), FilmError(error.code, error.message))
         if overlay := self._overlays.get(file):
-            _write(overlay, overlay_of(assessment, explain=self._explain))
+            _write(overlay, assessment.overlay(explain=self._explain))
         prediction = Prediction.of(assessment, explain=self._explain)
         return Row(_printable(file), prediction, _printable(overlay) if overlay else None)
 

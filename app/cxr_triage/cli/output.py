@@ -9,7 +9,8 @@ from typing import Literal
 
 from cxr_triage.cli.batch import Batch, Row
 from cxr_triage.errors import FilmError
-from cxr_triage.triage.priority import NOT_LOOKED_FOR, Priority, in_percent, in_words
+from cxr_triage.triage.priority import Priority
+from cxr_triage.triage.wording import in_percent, in_words
 
 NOT_ASSESSED = "not assessed"
 
@@ -36,7 +37,7 @@ def _print_table(batch: Batch) -> None:
     widths = [max(len(line[column]) for line in lines) for column in range(4)]
     for *cells, last in lines:
         print(*map(str.ljust, cells, widths), last, sep="  ")
-    print(f"\n{NOT_LOOKED_FOR.capitalize()}.")
+    print(f"\n{batch.limits.capitalize()}.")
     if batch.model != batch.default_model:
         print(
             f"Only the finding is from {batch.model}. Priority, urgency and lung involved are from "

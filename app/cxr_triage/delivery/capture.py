@@ -6,7 +6,7 @@ from pydicom import Dataset
 
 from cxr_triage.delivery.results import Result
 from cxr_triage.ingest.instance import common_arguments, join_study, put, reference, stand_in
-from cxr_triage.triage.priority import NOTICE
+from cxr_triage.triage.wording import NOTICE
 
 
 def build_capture(result: Result, picture: bytes) -> Dataset:

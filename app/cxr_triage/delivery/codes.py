@@ -6,7 +6,8 @@ from highdicom.coding_schemes import CodingSchemeIdentificationItem
 from pydicom.sr.coding import Code
 
 from cxr_triage.delivery.results import MANUFACTURER
-from cxr_triage.triage.priority import Priority, in_words
+from cxr_triage.triage.priority import Priority
+from cxr_triage.triage.wording import in_words
 
 SCHEME = "99CXRTRIAGE"
 

@@ -11,7 +11,7 @@ from cxr_triage.delivery import codes as private
 from cxr_triage.delivery.results import MANUFACTURER, Result, derive_uid
 from cxr_triage.ingest.instance import common_arguments, join_study, put, reference, stand_in
 from cxr_triage.triage.prediction import Prediction
-from cxr_triage.triage.priority import NOTICE
+from cxr_triage.triage.wording import NOTICE
 
 
 def build_report(result: Result) -> Dataset:

@@ -12,7 +12,7 @@ from pydicom import Dataset
 from cxr_triage.delivery.outbox import Kind
 from cxr_triage.delivery.source import UIDS, identity_of
 from cxr_triage.errors import ChoiceError
-from cxr_triage.triage.pipeline import Assessment
+from cxr_triage.triage.assessment import Assessment
 from cxr_triage.triage.prediction import Prediction
 
 MANUFACTURER = "cxr-triage"

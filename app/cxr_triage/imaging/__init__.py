@@ -5,8 +5,7 @@ from cxr_triage.imaging.dicom import DicomFile
 from cxr_triage.imaging.dicom.header import TaggedView, is_for_processing, patient_age, tagged_view
 from cxr_triage.imaging.film import Film, Grey, Orientation, square
 from cxr_triage.imaging.limits import MAX_FILE_BYTES
-from cxr_triage.imaging.overlay import draw_overlay, film_jpeg, heat_png, overlay_jpeg
-from cxr_triage.imaging.urls import data_url
+from cxr_triage.imaging.overlay import data_url, draw_overlay, film_jpeg, heat_png, overlay_jpeg
 
 __all__ = [
     "MAX_FILE_BYTES",

@@ -13,8 +13,7 @@ from cxr_triage.errors import FilmError
 from cxr_triage.imaging import read_header
 from cxr_triage.ingest.receipt import Failure, Receipt
 from cxr_triage.metrics import REFUSALS, STAGE_SECONDS
-from cxr_triage.triage.pipeline import Assessment
-from cxr_triage.triage.prediction import overlay_of
+from cxr_triage.triage.assessment import Assessment
 from cxr_triage.triage.priority import Priority
 from cxr_triage.worklist import outcomes
 from cxr_triage.worklist.ranking import as_ordered
@@ -71,11 +70,9 @@ class Intake:
         if Kind.REPORT not in self.kinds:
             return outcome, []
         rank, reason = as_ordered(outcome.rank, outcome.reason, arrival.requested)
-        raised = replace(
-            assessment, triage=replace(assessment.triage, priority=Priority[rank.name], reason=reason)
-        )
+        raised = replace(assessment, priority=Priority[rank.name], reason=reason)
         result = Result.of(raised).model_dump_json()
-        return outcome, [Parcel(Kind.REPORT, result), Parcel(Kind.OVERLAY, result, overlay_of(raised))]
+        return outcome, [Parcel(Kind.REPORT, result), Parcel(Kind.OVERLAY, result, raised.overlay())]
 
 
 def _refuse(receipt: Receipt, failure: Failure, code: str) -> Receipt:

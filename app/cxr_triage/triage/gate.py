@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cxr_triage.errors import NotFrontalChestError
+from cxr_triage.inference.session import Outputs
 
 
 class View(IntEnum):
@@ -20,6 +21,13 @@ class View(IntEnum):
     OTHER = 5
 
 
+class GateError(NotFrontalChestError):
+    """The model looked at the picture, and it was not assessed."""
+
+    sure = False
+    """The picture is surely no frontal chest film. Otherwise it may be one, and hide a finding."""
+
+
 _REFUSALS = {
     View.NEGATIVE: ("negative_film", "The picture looks like a negative, and inverted it is no clearer."),
     View.SIDEWAYS: ("rotated_film", "The film seems to lie on its side. Turn it upright and send it again."),
@@ -28,17 +36,29 @@ _REFUSALS = {
     View.OTHER: ("not_chest", "This does not look like a single frontal chest X-ray."),
 }
 
-_LEAST_LUNGS, _LEAST_PIECE = 0.035, 0.015
-"""Shares of the picture: the least that both lungs cover, and that a piece of one does if it counts."""
+_SURE = 0.9
+_LEAST_LUNGS = 0.035
+"""Both lungs together cover at least this share of a chest film."""
+_LEAST_PIECE = 0.015
+"""A piece of a lung counts if it covers this share of the picture."""
 
 
-def judge_view(
-    probabilities: NDArray[np.float32], lungs: NDArray[np.float32], *, frontal_from: float
-) -> View:
-    """Frontal if that is likely enough, and otherwise the likeliest other view. From 0, everything passes."""
+def judge_view(outputs: Outputs, *, frontal_from: float) -> View:
+    """Return frontal if that is likely enough, and otherwise the likeliest other view.
+
+    A `frontal_from` of 0 lets everything pass.
+    """
+    probabilities = outputs["view"]
     if probabilities[View.FRONTAL] < frontal_from:
         return View(1 + int(probabilities[1:].argmax()))
-    return View.FRONTAL if not frontal_from or _is_one_chest(lungs) else View.OTHER
+    return View.FRONTAL if not frontal_from or _is_one_chest(outputs["lungs"]) else View.OTHER
+
+
+def refusal(view: View, outputs: Outputs, by_tags: NotFrontalChestError | None = None) -> GateError:
+    """Word the refusal of a picture. If its DICOM tags rule it out too, they give the cause."""
+    error = GateError(by_tags.code, by_tags.message) if by_tags else GateError(*_REFUSALS[view])
+    error.sure = bool(outputs["view"][[View.LATERAL, View.OTHER]].sum() >= _SURE)
+    return error
 
 
 def _is_one_chest(lungs: NDArray[np.float32]) -> bool:
@@ -49,7 +69,3 @@ def _is_one_chest(lungs: NDArray[np.float32]) -> bool:
 def _count_pieces(lung: NDArray[np.float32]) -> int:
     _, _, pieces, _ = cv2.connectedComponentsWithStats((lung > 0.4).astype(np.uint8))
     return int(np.count_nonzero(pieces[1:, cv2.CC_STAT_AREA] >= _LEAST_PIECE * lung.size))
-
-
-def refusal(view: View) -> NotFrontalChestError:
-    return NotFrontalChestError(*_REFUSALS[view])

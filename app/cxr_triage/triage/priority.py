@@ -1,112 +1,79 @@
-"""From what the model saw to how soon the film should be read. Pure functions."""
+"""How soon a film should be read, by the probabilities of its findings. These rules are pure functions."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
-from typing import Literal
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+from cxr_triage.inference.manifest import OPACITY, FindingSpec, Thresholds
 
-from cxr_triage.inference.manifest import NORMAL, Thresholds
-
-NOTICE = "Research software, not a cleared medical device."
-NOT_LOOKED_FOR = "pneumothorax, misplaced tubes or lines, fractures and nodules are not looked for"
-
-_WORDS = {
-    "covid": "COVID-19 pattern",
-    "not_covid": "no COVID-19 pattern",
-    "normal": "no opacity detected",
-    "viral_pneumonia": "viral pneumonia pattern",
-}
+_LIKELY = 0.5
 
 
 class Priority(StrEnum):
+    """How soon to read a film or a study, from first to last."""
+
     STAT = "stat"
     URGENT = "urgent"
+    NOT_ASSESSED = "not_assessed"
+    """The model could not look at the film, so it may hide anything. No prediction has this priority."""
     ROUTINE = "routine"
 
+    @property
+    def rank(self) -> int:
+        """Return the place in the reading order, where stat is 0."""
+        return _RANKS[self]
 
-@dataclass(frozen=True)
-class Involvement:
-    """The share of each lung, and of both, that shows an opacity."""
-
-    left: float
-    right: float
-    total: float
-    sides: Literal["image", "patient"] = "image"
-
-    def of_patient(self, *, left_on_image_right: bool) -> "Involvement":
-        left, right = (self.right, self.left) if left_on_image_right else (self.left, self.right)
-        return replace(self, left=left, right=right, sides="patient")
+    @staticmethod
+    def most_urgent(priorities: Iterable["Priority"]) -> "Priority":
+        """Return the one to read first, or routine if there are none."""
+        return min(priorities, key=_RANKS.__getitem__, default=Priority.ROUTINE)
 
 
-@dataclass(frozen=True)
-class Triage:
+_RANKS = {priority: rank for rank, priority in enumerate(Priority)}
+
+
+class Decision(NamedTuple):
+    """What the rules make of one finding."""
+
+    present: bool
     priority: Priority
     urgency: float
-    involvement: Involvement
-    reason: str
 
 
-def in_words(label: str) -> str:
-    """A label as text for people."""
-    return _WORDS.get(label, label.replace("_", " "))
+def decide(spec: FindingSpec, probability: float, involved: float, thresholds: Thresholds) -> Decision:
+    """Judge one finding. `involved` is the share of the lungs that shows an opacity.
 
-
-def in_percent(probability: float) -> str:
-    """Never 100%, which would claim a certainty that no model has."""
-    return f"{min(probability, 0.99):.0%}"
-
-
-def likeliest(probabilities: Mapping[str, float]) -> str:
-    return max(probabilities, key=probabilities.__getitem__)
-
-
-def measure_involvement(lungs: NDArray[np.float32], lesions: NDArray[np.float32]) -> Involvement:
-    """`lungs` holds a map for the lung on each side of the image, and `lesions` one map for the film."""
-    areas, involved = lungs.sum((1, 2)) + 1e-6, (lungs * lesions).sum((1, 2))
-    left, right = (involved / areas).tolist()
-    return Involvement(left, right, float(involved.sum() / areas.sum()))
-
-
-def urgency_of(probabilities: Mapping[str, float], involved: float) -> float:
-    """The mean of how likely the film is abnormal and how much lung is involved.
-
-    It leaves out which disease is likeliest, since that is what carries over worst to a new hospital.
+    What makes a finding stat also makes it present, so no `threshold` can hide a stat film.
     """
-    return (1 - probabilities[NORMAL] + involved) / 2
+    present = probability >= spec.threshold
+    is_stat = spec.stat_from is not None and probability >= spec.stat_from
+    if spec.name == OPACITY:
+        urgency = (probability + involved) / 2
+        is_stat |= probability >= _LIKELY and involved >= thresholds.stat_from
+        present |= thresholds.routine_below is not None and urgency >= thresholds.routine_below
+    else:
+        can_be_stat = spec.stat_from is not None or spec.priority == Priority.STAT
+        urgency = probability if can_be_stat else probability / 2
+    if not spec.raises_priority:
+        return Decision(present or is_stat, Priority.ROUTINE, 0.0)
+    if is_stat:
+        return Decision(True, Priority.STAT, urgency)
+    return Decision(present, Priority(spec.priority) if present else Priority.ROUTINE, urgency)
 
 
-def priority_of(probabilities: Mapping[str, float], involved: float, thresholds: Thresholds) -> Priority:
-    if likeliest(probabilities) != NORMAL:
-        return Priority.STAT if involved >= thresholds.stat_from else Priority.URGENT
-    confident = urgency_of(probabilities, involved) < thresholds.routine_below
-    return Priority.ROUTINE if confident else Priority.URGENT
+def prioritise(
+    specs: Sequence[FindingSpec],
+    probabilities: Mapping[str, float],
+    involved: float,
+    thresholds: Thresholds,
+    *,
+    can_be_routine: bool = True,
+) -> tuple[Priority, float]:
+    """Return a film's priority and urgency, which are the greatest of its findings'.
 
-
-def triage(
-    probabilities: Mapping[str, float], involvement: Involvement, thresholds: Thresholds, *, aside: str = ""
-) -> Triage:
-    """`aside` is a clause to add to the reason."""
-    priority = priority_of(probabilities, involvement.total, thresholds)
-    clauses = "; ".join(filter(None, [_finding(priority, probabilities, involvement), aside, NOT_LOOKED_FOR]))
-    return Triage(priority, urgency_of(probabilities, involvement.total), involvement, f"{clauses}.")
-
-
-def _finding(priority: Priority, probabilities: Mapping[str, float], involvement: Involvement) -> str:
-    if priority is Priority.ROUTINE:
-        return "No opacity detected"
-    abnormal = f"{in_percent(1 - probabilities[NORMAL])} likely abnormal"
-    side = "image " if involvement.sides == "image" else ""
-    extent = (
-        f"about {involvement.total:.0%} of the lungs "
-        f"({side}right {involvement.right:.0%}, {side}left {involvement.left:.0%})"
-    )
-    if priority is Priority.STAT:
-        return f"Extensive opacity over {extent}, {abnormal}"
-    if likeliest(probabilities) == NORMAL:
-        return f"No definite opacity, but not confidently normal: {abnormal}"
-    if involvement.total < 0.02:
-        return f"No opacity could be outlined, but the film is {abnormal}"
-    return f"Opacity over {extent}, {abnormal}"
+    Neither depends on which disease is likeliest, since that carries over worst to a new hospital.
+    """
+    decisions = [decide(spec, probabilities[spec.name], involved, thresholds) for spec in specs]
+    least = Priority.ROUTINE if can_be_routine else Priority.URGENT
+    priority = Priority.most_urgent([least, *(decision.priority for decision in decisions)])
+    return priority, max(decision.urgency for decision in decisions)

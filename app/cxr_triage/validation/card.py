@@ -8,7 +8,7 @@ from pydantic import JsonValue, ValidationError
 
 from cxr_triage.inference.bundle import CARD, Bundle
 from cxr_triage.inference.manifest import Manifest
-from cxr_triage.triage.priority import NOT_LOOKED_FOR, NOTICE
+from cxr_triage.triage.wording import NOTICE, limits_of
 from cxr_triage.validation.evaluation.markup import markdown_table
 from cxr_triage.validation.evaluation.summary import Summary
 from cxr_triage.validation.evaluation.tables import METHOD, Cell, Table, parts_of, tables_of
@@ -48,7 +48,7 @@ def summaries_in(manifest: Manifest) -> dict[str, Summary]:
 def _generated(manifest: Manifest) -> Iterator[str]:
     yield f"# {_text(manifest.name)} {_text(manifest.version)}"
     yield _text(manifest.description)
-    yield f"**{NOTICE}** {NOT_LOOKED_FOR.capitalize()}."
+    yield f"**{NOTICE}** {limits_of(manifest).capitalize()}."
     if manifest.thresholds is None:
         yield "This bundle only classifies. The default model gates each film and sets its priority."
     shown = {"labels", "input_size", "calibration", "thresholds"}

@@ -7,15 +7,15 @@ from pydicom.uid import UID
 
 from cxr_triage.errors import FilmError, NotFrontalChestError
 from cxr_triage.imaging import decode, film_jpeg
-from cxr_triage.triage.pipeline import Assessment
+from cxr_triage.triage.assessment import Assessment
 from cxr_triage.triage.prediction import Prediction
 from cxr_triage.worklist.records import Outcome, Rank
 
 
 def assessed(assessment: Assessment) -> Outcome:
     return Outcome(
-        Rank[assessment.triage.priority.name],
-        assessment.triage.reason,
+        Rank[assessment.priority.name],
+        assessment.reason,
         prediction=Prediction.of(assessment),
         picture=film_jpeg(assessment.film.pixels),
         heatmaps={label: rows.astype(float).round(3).tolist() for label, rows in assessment.heatmaps.items()},

@@ -6,11 +6,10 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from cxr_triage.delivery.outbox import Backlog, Undelivered
-from cxr_triage.imaging import heat_png
-from cxr_triage.imaging.urls import data_url
+from cxr_triage.imaging import data_url, heat_png
 from cxr_triage.inference.manifest import NORMAL
 from cxr_triage.triage.prediction import Prediction
-from cxr_triage.triage.priority import in_words
+from cxr_triage.triage.wording import in_words
 from cxr_triage.worklist.records import Outcome, Study, StudyPriority
 
 

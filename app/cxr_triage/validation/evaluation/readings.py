@@ -11,8 +11,10 @@ from cxr_triage.imaging import Film, Grey, square
 from cxr_triage.inference.bundle import SHIPPED, Bundle
 from cxr_triage.inference.manifest import Manifest
 from cxr_triage.settings import Device
-from cxr_triage.triage.pipeline import DEFAULT_MODEL, Assessment, Pipeline
-from cxr_triage.triage.priority import Priority, likeliest, priority_of, urgency_of
+from cxr_triage.triage.assessment import Assessment
+from cxr_triage.triage.findings import likeliest
+from cxr_triage.triage.pipeline import DEFAULT_MODEL, Pipeline
+from cxr_triage.triage.priority import Priority, prioritise
 from cxr_triage.validation.catalog.labels import right_answers
 from cxr_triage.validation.catalog.loading import Record
 from cxr_triage.validation.catalog.pixels import on_all_cores, read_film, read_mask
@@ -61,8 +63,8 @@ class Reading:
         probabilities = manifest.probabilities(np.array(self.logits))
         if manifest.thresholds is None:
             return replace(self, probabilities=probabilities)
-        priority = priority_of(probabilities, self.involved, manifest.thresholds)
-        urgency = urgency_of(probabilities, self.involved)
+        opacity = {"opacity": 1 - probabilities["normal"]}
+        priority, urgency = prioritise(manifest.looks_for, opacity, self.involved, manifest.thresholds)
         return replace(self, probabilities=probabilities, urgency=urgency, priority=priority)
 
 
@@ -104,9 +106,9 @@ class Reader:
             record,
             logits=tuple(seen.outputs["logits"].tolist()),
             probabilities=seen.probabilities,
-            involved=seen.triage.involvement.total,
-            urgency=seen.triage.urgency,
-            priority=seen.triage.priority,
+            involved=seen.involvement.total,
+            urgency=seen.urgency,
+            priority=seen.priority,
             outline=_outline(record, seen.heatmaps[seen.label]),
         )
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
-from cxr_triage.imaging.urls import data_url
+from cxr_triage.imaging import data_url
 from cxr_triage.inference.manifest import NORMAL, Manifest
-from cxr_triage.triage.prediction import overlay_of
-from cxr_triage.triage.priority import NOTICE, Priority
+from cxr_triage.triage.priority import Priority
+from cxr_triage.triage.wording import NOTICE
 from cxr_triage.validation.catalog.labels import findings, is_disease, right_answers
 from cxr_triage.validation.catalog.pixels import read_film
 from cxr_triage.validation.evaluation import figures
@@ -96,7 +96,7 @@ def _errors(readings: Sequence[Reading], reader: Reader) -> list[Element]:
 def _gallery(title: str, readings: Sequence[Reading], reader: Reader) -> Element:
     pictures = []
     for reading in readings:
-        jpeg = overlay_of(reader.assess(read_film(reading.record.path)))
+        jpeg = reader.assess(read_film(reading.record.path)).overlay()
         caption = f"{_name(reading)}: {reading.record.label}, called {reading.answer}"
         image = tag("img", src=data_url("jpeg", jpeg), alt="The film under its heatmap")
         pictures.append(tag("figure", image, tag("figcaption", caption)))
