@@ -11,9 +11,8 @@ from benchmarks.report import machine
 from benchmarks.servers import Server, service
 from cxr_triage.inference.bundle import find_bundles
 from cxr_triage.inference.session import CUDA
-from cxr_triage.runtime.startup import open_pipeline
 from cxr_triage.settings import PREFIX, Device, Settings
-from cxr_triage.triage.pipeline import DEFAULT_MODEL
+from cxr_triage.triage.pipeline import DEFAULT_MODEL, open_pipeline
 
 CLIENTS = 8
 

@@ -24,8 +24,8 @@ def public_films():
 
 @pytest.fixture(scope="session")
 def pipeline():
-    from cxr_triage.runtime.startup import open_pipeline
     from cxr_triage.settings import Settings
+    from cxr_triage.triage.pipeline import open_pipeline
 
     return open_pipeline(Settings(device="cpu"))
 
@@ -47,14 +47,15 @@ def make_client(pipeline, tmp_path, monkeypatch):
     from fastapi.testclient import TestClient
 
     from cxr_triage.api.application import create_app
-    from cxr_triage.settings import Settings
+    from cxr_triage.runtime.services import Services
+    from cxr_triage.runtime.settings import ServiceSettings
 
     def make(**variables):
         with monkeypatch.context() as patch:
             for name, value in {"DATA_DIR": tmp_path / "data", **variables}.items():
                 patch.setenv(f"CXR_TRIAGE_{name}", str(value))
-            app = create_app(Settings.load(), pipeline)
-            return stack.enter_context(TestClient(app, base_url="http://localhost"))
+            services = stack.enter_context(Services(ServiceSettings.load(), pipeline))
+            return stack.enter_context(TestClient(create_app(services), base_url="http://localhost"))
 
     with ExitStack() as stack:
         yield make

@@ -5,9 +5,12 @@ Messages name the cause and never quote the file, so they are safe to log.
 
 
 class TriageError(Exception):
+    """The base of this package's errors. Programs branch on `code`, and people read `message`."""
+
     def __init__(self, code: str, message: str) -> None:
         super().__init__(code, message)
-        self.code, self.message = code, message
+        self.code = code
+        self.message = message
 
     def __str__(self) -> str:
         return self.message
@@ -31,6 +34,10 @@ class NotFrontalChestError(FilmError):
 
 class ChoiceError(TriageError):
     """The model, task or class that was asked for is not on offer."""
+
+
+class OverloadedError(TriageError):
+    """The service has no room for another film just now. The sender should try again."""
 
 
 class SetupError(TriageError):

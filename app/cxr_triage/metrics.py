@@ -13,5 +13,8 @@ FILMS = Counter("cxr_triage_films", "Films assessed.", ["priority"])
 REFUSALS = Counter("cxr_triage_refusals", "Requests and films refused.", ["code"])
 QUEUE = Gauge("cxr_triage_queue_films", "Films waiting for a worker.")
 BUFFERED = Gauge("cxr_triage_buffered_bytes", "Uploaded bytes held in memory.")
+RECEIVED = Counter(
+    "cxr_triage_received", "Instances and messages received by C-STORE and HL7.", ["protocol", "outcome"]
+)
 ATTEMPTS = Counter("cxr_triage_deliveries", "Attempts to deliver a result.", ["kind", "outcome"])
 UNDELIVERED = Gauge("cxr_triage_undelivered_results", "Results that wait for the PACS or the webhook.")

@@ -1,53 +1,57 @@
-"""The ASGI application, put together."""
+"""The ASGI application: routes and middleware around the services."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+import asyncio
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from starlette.middleware import Middleware
 
-from cxr_triage.api import hospital, predict, status
-from cxr_triage.api.body_guard import BodyGuard
-from cxr_triage.api.docs import DESCRIPTION, add_docs
-from cxr_triage.api.observer import Observer
-from cxr_triage.api.origins import OriginGuard
-from cxr_triage.api.problems import HANDLERS
-from cxr_triage.api.service import Service
-from cxr_triage.api.shedder import Shedder
-from cxr_triage.settings import Settings
-from cxr_triage.triage.pipeline import Pipeline
+from cxr_triage.api.dependencies import refuse_unknown_parameters
+from cxr_triage.api.hospital import deliveries, page, stow, worklist
+from cxr_triage.api.middleware import (
+    AccessLogMiddleware,
+    BodyLimitMiddleware,
+    LoadSheddingMiddleware,
+    SameOriginMiddleware,
+)
+from cxr_triage.api.openapi import DESCRIPTION, add_docs
+from cxr_triage.api.problems import EXCEPTION_HANDLERS
+from cxr_triage.api.routes import predict, status
+from cxr_triage.runtime.services import Services
+
+ROUTERS = (
+    predict.router,
+    stow.router,
+    worklist.router,
+    deliveries.router,
+    page.router,
+    status.router,
+)
 
 
-def create_app(settings: Settings, pipeline: Pipeline) -> FastAPI:
-    service = Service(settings, pipeline)
+def create_app(services: Services) -> FastAPI:
+    """Return the application. The caller starts and stops the services."""
     app = FastAPI(
         title="cxr-triage",
         version=version("cxr-triage"),
         description=DESCRIPTION,
         docs_url=None,
         redoc_url=None,
-        lifespan=_lifespan,
         # OpenTelemetry would get paths, which hold UIDs, and the words of exceptions.
         telemetry={"tracing": False, "metrics": False, "logs": False},
-        exception_handlers=HANDLERS,
+        exception_handlers=EXCEPTION_HANDLERS,
         generate_unique_id_function=lambda route: route.name,
+        dependencies=[Depends(refuse_unknown_parameters)],
         middleware=[
-            Middleware(BodyGuard, timeout=settings.client_timeout),
-            Middleware(Observer),
-            Middleware(Shedder, workers=service.workers, routes=predict.router.routes),
-            Middleware(OriginGuard, keyless=not settings.api_keys),
+            Middleware(BodyLimitMiddleware, timeout=services.settings.client_timeout),
+            Middleware(AccessLogMiddleware),
+            Middleware(LoadSheddingMiddleware, workers=services.workers, routes=predict.router.routes),
+            Middleware(SameOriginMiddleware, keyless=not services.settings.api_keys),
         ],
     )
-    app.state.service = service
-    for router in (predict.router, *hospital.routers, status.router):
+    app.state.services = services
+    app.state.upload_turn = asyncio.Lock()
+    for router in ROUTERS:
         app.include_router(router)
-    add_docs(app)
+    add_docs(app, services.pipeline)
     return app
-
-
-@asynccontextmanager
-async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    with closing(app.state.service.workers):
-        async with hospital.lifespan(app):
-            yield

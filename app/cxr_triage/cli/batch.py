@@ -12,9 +12,10 @@ from tqdm import tqdm
 from cxr_triage.cli.files import find_films, name_overlays
 from cxr_triage.errors import FilmError, SetupError, UnreadableFilmError
 from cxr_triage.imaging import MAX_FILE_BYTES, decode
-from cxr_triage.runtime.startup import count_workers, open_pipeline
+from cxr_triage.inference.session import CUDA
+from cxr_triage.runtime.workers import count_workers
 from cxr_triage.settings import Settings
-from cxr_triage.triage.pipeline import Task
+from cxr_triage.triage.pipeline import Task, open_pipeline
 from cxr_triage.triage.prediction import Prediction
 
 
@@ -43,7 +44,7 @@ class Batch:
         self._overlays = name_overlays(self._films, overlays, given=paths) if overlays else {}
         settings = Settings.load()
         self._pipeline = open_pipeline(settings)
-        self._workers = count_workers(settings, self._pipeline)
+        self._workers = count_workers(settings, on_gpu=self._pipeline.default.provider == CUDA)
         self._task, self._explain = task, explain
         self._pipeline.choose(task=task, model=model, explain=explain)
         self.limits = self._pipeline.limits

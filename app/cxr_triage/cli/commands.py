@@ -1,15 +1,20 @@
 """The subcommands and their options."""
 
 import os
+import socket
 import sys
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
-from typing import Annotated, Literal, NoReturn
+from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
 import typer
 
 from cxr_triage.cli.evaluate import calibrate, evaluate
 from cxr_triage.errors import TriageError
+
+if TYPE_CHECKING:
+    from cxr_triage.runtime.settings import ServiceSettings
 
 _TRAINING_EXTRA = {
     "lightly",
@@ -47,11 +52,18 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
 ) -> None:
     """Start the HTTP service. CXR_TRIAGE_* variables hold its settings."""
-    from cxr_triage.runtime.supervisor import supervise
-    from cxr_triage.settings import Settings
-
     _keep_blas_to_one_thread()
-    supervise(Settings.load(), host=host, port=port)
+    from cxr_triage.runtime.settings import ServiceSettings
+    from cxr_triage.runtime.supervisor import supervise
+
+    supervise(_run_server, ServiceSettings.load(), host=host, port=port)
+
+
+def _run_server(settings: "ServiceSettings", listener: socket.socket, on_ready: Callable[[], None]) -> None:
+    """Import the server only in the serving process, so that the supervisor stays small."""
+    from cxr_triage.api.server import run_server
+
+    run_server(settings, listener, on_ready)
 
 
 @cli.command()

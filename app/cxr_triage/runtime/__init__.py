@@ -1,1 +1,1 @@
-"""The running process: start-up, the server, logs and metrics."""
+"""The running service: its settings, the one place that builds its parts, its workers, and its logs."""

@@ -1,6 +1,10 @@
-"""`serve`: a small process that owns the socket and restarts the serving one if a native codec kills it.
+"""`serve`: a small process that owns the socket, and restarts the serving one if a native codec kills it.
 
 While it restarts, new connections wait in the socket's backlog instead of being refused.
+
+uvicorn's own supervisor does not keep what `serve` promises. It stops for good when one restart fails, as
+one would while the database is down. It has no way to pass on why start-up failed, and its worker goes on
+holding the ports when the supervisor is killed. It also always spawns, which imports everything twice.
 """
 
 import logging
@@ -11,15 +15,19 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from ipaddress import ip_address
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
 from cxr_triage.errors import SetupError, TriageError
-from cxr_triage.runtime.heap import share_one_heap
 from cxr_triage.runtime.logs import start_logging
-from cxr_triage.settings import PREFIX, Settings
+from cxr_triage.runtime.settings import ServiceSettings
+from cxr_triage.settings import PREFIX
+
+Serve = Callable[[ServiceSettings, socket.socket, Callable[[], None]], None]
+"""Serves on a bound socket until it is told to stop, and calls its last argument once it is ready."""
 
 _READY = "ready"
 _PROCESSES = (
@@ -29,11 +37,15 @@ _PROCESSES = (
 log = logging.getLogger(__name__)
 
 
-def supervise(settings: Settings, *, host: str, port: int) -> None:
-    """Until SIGTERM or SIGINT. If the first start fails, its cause is raised; later ones are tried again."""
+def supervise(serve: Serve, settings: ServiceSettings, *, host: str, port: int) -> None:
+    """Keep `serve` running in a child process until SIGTERM or SIGINT.
+
+    If the first start fails, its cause is raised. A later one that fails is tried again.
+    """
     listener = _bind(host, port, loopback_only=not settings.api_keys)
     start_logging(settings.log_level)
-    stopping = has_served = False
+    stopping = False
+    has_served = False
 
     def stop(*_: object) -> None:
         nonlocal stopping
@@ -45,28 +57,28 @@ def supervise(settings: Settings, *, host: str, port: int) -> None:
     signal.signal(signal.SIGINT, stop)
     with listener:
         while not stopping:
-            worker, report = _start(settings, listener)
+            child, report = _start_child(serve, settings, listener)
             has_served |= report == _READY
-            while worker.is_alive():
+            while child.is_alive():
                 if stopping:
                     listener.close()
-                    worker.terminate()
-                worker.join(0.5)
+                    child.terminate()
+                child.join(0.5)
             if stopping:
                 return
             if not has_served:
-                raise SetupError("cannot_start", report or f"Start-up ended with status {worker.exitcode}.")
+                raise SetupError("cannot_start", report or f"Start-up ended with status {child.exitcode}.")
             cause = {} if report in (_READY, None) else {"cause": report}
-            log.error("The serving process ended; restarting it", extra={"status": worker.exitcode, **cause})
+            log.error("The serving process ended; restarting it", extra={"status": child.exitcode, **cause})
             if report != _READY:
                 time.sleep(1)
 
 
 def _bind(host: str, port: int, *, loopback_only: bool) -> socket.socket:
-    """Bound but not listening, so that connections are refused until the service is ready."""
+    """Bind without listening, so that connections are refused until the service is ready."""
     try:
         found = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
-        family, kind, protocol, _, address = min(found)  # IPv4, if the name has both.
+        family, kind, protocol, _, address = min(found)  # This takes IPv4 if the name has both.
         if loopback_only and not ip_address(address[0]).is_loopback:
             message = f"Without {PREFIX}API_KEYS the service listens on loopback only, not on {address[0]}."
             raise SetupError("keys_required", message)
@@ -79,27 +91,31 @@ def _bind(host: str, port: int, *, loopback_only: bool) -> socket.socket:
     return listener
 
 
-def _start(settings: Settings, listener: socket.socket) -> tuple[BaseProcess, str | None]:
-    """A serving process, and its report: that it is ready, why it cannot be, or nothing if it died."""
+def _start_child(
+    serve: Serve, settings: ServiceSettings, listener: socket.socket
+) -> tuple[BaseProcess, str | None]:
+    """Return a serving process and its report: that it is ready, why it cannot be, or None if it died."""
     reports, reporter = _PROCESSES.Pipe(duplex=False)
-    worker = _PROCESSES.Process(target=_work, args=(settings, listener, reporter))
+    child = _PROCESSES.Process(target=_run_child, args=(serve, settings, listener, reporter))
     with reporter:
-        worker.start()
+        child.start()
     with reports, suppress(EOFError):
-        return worker, reports.recv()
-    return worker, None
+        return child, reports.recv()
+    return child, None
 
 
-def _work(settings: Settings, listener: socket.socket, reporter: Connection) -> None:
+def _run_child(
+    serve: Serve, settings: ServiceSettings, listener: socket.socket, reporter: Connection
+) -> None:
+    from cxr_triage.runtime.workers import share_one_heap  # Its metrics belong to this process alone.
+
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     share_one_heap()
     threading.Thread(target=_die_with_supervisor, daemon=True).start()
     start_logging(settings.log_level)
     try:
-        from cxr_triage.runtime.server import run_server
-
-        run_server(settings, listener, on_ready=lambda: reporter.send(_READY))
+        serve(settings, listener, lambda: reporter.send(_READY))
     except TriageError as error:
         reporter.send(error.message)
     except Exception:

@@ -5,15 +5,14 @@ import base64
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 from pydantic.json_schema import SkipJsonSchema, WithJsonSchema
 from starlette.requests import ClientDisconnect
 
-from cxr_triage.api.auth import authenticate
 from cxr_triage.api.body import read_film
-from cxr_triage.api.problems import documented
-from cxr_triage.api.service import service_of
+from cxr_triage.api.dependencies import requires, services_of
+from cxr_triage.api.problems import FILM_CODES, problems
 from cxr_triage.delivery.results import result_objects
 from cxr_triage.imaging import data_url
 from cxr_triage.metrics import STAGE_SECONDS
@@ -37,8 +36,8 @@ _OptionalTask = Annotated[Task | None, WithJsonSchema({"type": "string", "enum":
 router = APIRouter(
     prefix="/v1",
     tags=["Films"],
-    dependencies=[Depends(authenticate)],
-    responses=documented(401, 413, 415, 422, 503),
+    dependencies=[requires()],
+    responses=problems(*FILM_CODES, "unknown_model", "unsupported_task", "unknown_class", "not_dicom"),
 )
 
 
@@ -98,7 +97,7 @@ async def overlay(request: Request, choice: Annotated[Choice, Query()]) -> Respo
 
 
 async def _assess(request: Request, choice: Choice, present: Callable[[Assessment], Response]) -> Response:
-    service, task, model = service_of(request), choice.task, choice.model or None
+    service, task, model = services_of(request), choice.task, choice.model or None
     service.pipeline.choose(task=task, model=model, explain=choice.explain)
     content = await read_film(request)
     service.workers.admit()  # The queue may have filled during the upload.

@@ -2,20 +2,18 @@
 
 from typing import Literal
 
-from fastapi import APIRouter, Depends, Request
+from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from pydantic import BaseModel, Field, JsonValue
 
-from cxr_triage.api.auth import authenticate
-from cxr_triage.api.problems import documented
-from cxr_triage.api.service import service_of
+from cxr_triage.api.dependencies import requires, services_of
 from cxr_triage.inference.manifest import Thresholds
 from cxr_triage.inference.session import CPU
 from cxr_triage.triage.pipeline import Task, tasks_of
 from cxr_triage.triage.prediction import ModelName
 
-router = APIRouter(tags=["Service"], responses=documented())
+router = APIRouter(tags=["Service"])
 
 
 class Model(ModelName):
@@ -43,11 +41,9 @@ class Readiness(BaseModel):
     workers: int = Field(description="How many films are worked on at once.", examples=[2])
 
 
-@router.get(
-    "/v1/models", summary="List the models", dependencies=[Depends(authenticate)], responses=documented(401)
-)
+@router.get("/v1/models", summary="List the models", dependencies=[requires()])
 async def models(request: Request) -> Models:
-    pipeline = service_of(request).pipeline
+    pipeline = services_of(request).pipeline
     return Models(
         models=[
             Model(
@@ -69,7 +65,7 @@ async def healthz() -> Health:
 @router.get("/readyz", summary="Is it ready, and on which device?")
 async def readyz(request: Request) -> Readiness:
     """The service listens only once its models are warm and its store is open."""
-    service = service_of(request)
+    service = services_of(request)
     return Readiness(provider=service.pipeline.default.provider, workers=service.workers.count)
 
 

@@ -1,0 +1,1 @@
+"""What the routes take and give as JSON, one module for each kind of resource."""

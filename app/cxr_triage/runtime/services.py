@@ -1,0 +1,118 @@
+"""The one place that builds the service's parts from its settings, and starts and stops them.
+
+Nothing here knows of HTTP. The routes, the listeners and `cxr-triage check` all use the same `Services`.
+"""
+
+import logging
+import math
+import threading
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Self
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from cxr_triage.delivery.outbox import Outbox
+from cxr_triage.imaging import decode
+from cxr_triage.inference.session import CUDA
+from cxr_triage.ingest.intake import Intake
+from cxr_triage.ingest.receipt import Receipt
+from cxr_triage.metrics import FILMS, STAGE_SECONDS, UNDELIVERED
+from cxr_triage.runtime.settings import ServiceSettings
+from cxr_triage.runtime.workers import WorkerPool, count_workers
+from cxr_triage.settings import MIB
+from cxr_triage.triage.assessment import Assessment
+from cxr_triage.triage.pipeline import Pipeline, Task, open_pipeline
+from cxr_triage.worklist.audit import AuditTrail
+from cxr_triage.worklist.database import open_database
+from cxr_triage.worklist.listing import Listing
+from cxr_triage.worklist.store import Store
+
+if TYPE_CHECKING:
+    from cxr_triage.delivery.courier import Courier
+
+log = logging.getLogger(__name__)
+
+_HOUSEKEEPING_SECONDS = 30
+
+
+class Services:
+    """Everything that a running service is made of. Entering it starts the background work."""
+
+    def __init__(self, settings: ServiceSettings, pipeline: Pipeline | None = None) -> None:
+        self.settings = settings
+        self.pipeline = pipeline or open_pipeline(settings)
+        self.workers = WorkerPool(
+            count_workers(settings, on_gpu=self.pipeline.default.provider == CUDA),
+            max_queue=settings.max_queue,
+            max_bytes=settings.max_buffered_mib * MIB,
+        )
+        url = settings.database_url.get_secret_value() if settings.database_url else None
+        self.engine = open_database(url, data_dir=settings.data_dir)
+        self.audit = AuditTrail(self.engine)
+        self.store = Store(self.engine, settings)
+        self.listing = Listing(self.engine)
+        self.outbox = Outbox(self.engine)
+        self.outbox.hurry()
+        self.couriers = [] if settings.shadow else self._start_couriers()
+        self.intake = Intake(self.assess, self.store, {kind for c in self.couriers for kind in c.kinds})
+        self._stopping = threading.Event()
+        self._running = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            stack.callback(self.engine.dispose)
+            stack.callback(self.workers.close)
+            for courier in self.couriers:
+                stack.callback(courier.stop)
+            UNDELIVERED.set_function(self._count_undelivered)
+            stack.callback(UNDELIVERED.set_function, lambda: math.nan)
+            threading.Thread(target=self._keep_house, name="housekeeping", daemon=True).start()
+            stack.callback(self._stopping.set)
+            self._running = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._running.close()
+
+    def assess(self, content: bytes, *, task: Task | None = None, model: str | None = None) -> Assessment:
+        """Decode and assess a film, with its metrics. This takes a core, so call it on one of `workers`."""
+        with STAGE_SECONDS.labels("decode").time():
+            film = decode(content)
+        with STAGE_SECONDS.labels("infer").time():
+            assessment = self.pipeline.assess(film, task=task, model=model)
+        FILMS.labels(assessment.priority).inc()
+        return assessment
+
+    def receive(self, content: bytes) -> Receipt:
+        """Take in a DICOM instance, and return once it is committed. Raise `OverloadedError` if full."""
+        return self.workers.call(lambda: self.intake.receive(content), holding=len(content))
+
+    def _start_couriers(self) -> list["Courier"]:
+        settings = self.settings
+        if not (settings.pacs_url or settings.webhook_url):
+            return []
+        # A service with nowhere to deliver starts sooner without an HTTP client.
+        from cxr_triage.delivery.archive import Archive
+        from cxr_triage.delivery.courier import Courier
+        from cxr_triage.delivery.webhook import Webhook
+
+        archive = Archive(settings) if settings.pacs_url else None
+        webhook = Webhook(settings, self.listing) if settings.webhook_url else None
+        return [Courier(self.outbox, destination) for destination in (archive, webhook) if destination]
+
+    def _count_undelivered(self) -> float:
+        try:
+            return self.outbox.backlog().total
+        except SQLAlchemyError:  # The other metrics matter most just then.
+            return math.nan
+
+    def _keep_house(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                self.store.promote_overdue()
+                while not self._stopping.is_set() and (count := self.store.expire()):
+                    log.info("Studies expired", extra={"count": count})
+                    self._stopping.wait(0.1)  # SQLite has one writer, and films come first.
+            except Exception:
+                log.exception("The worklist could not be tidied")
+            self._stopping.wait(_HOUSEKEEPING_SECONDS)
