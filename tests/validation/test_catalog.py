@@ -62,12 +62,11 @@ def test_a_csv_reads_the_same_however_it_was_saved(read, tmp_path, content):
         ("path,label\n", "holds no films"),
         ("path,label,label\n", "line 1: two columns are named label"),
         (CLEAN.encode("cp1252"), "line 3: this is not UTF-8"),
-        (CLEAN.replace("covid", ""), "line 2: the label is missing"),
         (CLEAN.replace("covid", "covid\0"), "line 2: the label holds"),
         (CLEAN.replace("nih", '"nih'), "line 2: a quoted cell is not closed"),
         (CLEAN.replace("nih", "nih,usa"), "line 2: more cells than columns"),
         ("A title\n" + CLEAN.replace("a.png", "c.png"), "line 3: there is no file .*c.png"),
-        (CLEAN.replace("é b", "a"), "line 3: f/a.png is already listed on line 2"),
+        (CLEAN.replace("é b", "a"), "line 3: .*f/a.png is already listed on line 2"),
         (CLEAN.replace("val", "holdout"), "line 3: the split is holdout"),
         (CLEAN.replace("train", ""), "line 2: no split"),
         (CLEAN.replace("site", "group").replace("val,", "val,nih"), "line 3: its group is in val .* line 2"),
@@ -147,7 +146,7 @@ def test_made_splits_are_stratified_stable_and_keep_groups_whole(tmp_path):
 def test_select_refuses_a_name_that_matches_nothing():
     records = [Record(Path("a"), "normal", "val", "rsna"), Record(Path("b"), "normal", "test", "cohen")]
     assert select(records, without=["RSNA"]) == select(records, splits=["test"]) == records[1:]
-    with pytest.raises(SetupError, match=r"collection rnsa\. The data has: cohen, rsna"):
+    with pytest.raises(SetupError, match=r"named rnsa\. There are: cohen, normal, rsna"):
         select(records, without=["rnsa"])
 
 

@@ -7,7 +7,7 @@ from cxr_triage.inference.manifest import NORMAL, Calibration, Manifest, Thresho
 from cxr_triage.validation.calibration import thresholds
 from cxr_triage.validation.calibration.probabilities import fit_calibration
 from cxr_triage.validation.catalog.labels import OTHER_ABNORMAL, is_disease, right_answers
-from cxr_triage.validation.catalog.splits import deal
+from cxr_triage.validation.catalog.selection import deal
 from cxr_triage.validation.evaluation.readings import Reading, assessed, of_class
 
 FOLDS = 5

@@ -1,12 +1,11 @@
 """A catalog as a folder for each class, perhaps inside a folder for each split, as public datasets unpack."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from cxr_triage.errors import SetupError
+from cxr_triage.imaging.folders import walk_files
 from cxr_triage.inference.manifest import COVID, FOUR_CLASSES, NOT_COVID
 from cxr_triage.validation.catalog.labels import RULED_OUT, normalise
 from cxr_triage.validation.catalog.record import SPLIT_NAMES, Record
@@ -18,12 +17,12 @@ Parts = tuple[str, ...]
 _DOCUMENTS = (
     *(".csv", ".tsv", ".xls", ".xlsx", ".ods", ".txt", ".md", ".pdf", ".doc", ".docx", ".htm", ".html"),
     *(".json", ".xml", ".yaml", ".yml", ".ini", ".db", ".log", ".zip", ".py", ".ipynb"),
-    *("dicomdir", "readme", "license", "licence"),
+    *("readme", "license", "licence"),
 )
-_label = cache(normalise)
 
 
 def read_folders(root: Path) -> list[Record]:
+    """List the films under `root`, each labelled by the folder of its class."""
     found = set(_films(root))
     films = sorted(film for film in found if not _is_nested_copy(root, film, found))
     if any(_split_at(film) is not None for film in films):
@@ -37,27 +36,13 @@ def read_folders(root: Path) -> list[Record]:
 
 
 def _films(root: Path) -> Iterator[Parts]:
-    for folder, folders, files in os.walk(root, onerror=_reraise, followlinks=True):
-        here = Path(folder)
-        folders[:] = [name for name in folders if _may_hold_films(here / name)]
-        above = here.relative_to(root).parts
-        for name in files:
-            if not (_is_clutter(name) or name.casefold().endswith(_DOCUMENTS)):
-                yield *above, name
-
-
-def _reraise(error: OSError) -> None:
-    raise error
-
-
-def _may_hold_films(folder: Path) -> bool:
-    """A link back to a folder above would list every film again and again, under this one's label."""
-    loops = folder.is_symlink() and any(map(folder.samefile, folder.absolute().parents))
-    return not (loops or _is_clutter(folder.name) or folder.name.casefold().endswith("masks"))
-
-
-def _is_clutter(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+    for path in walk_files(root):
+        if path.is_dir():
+            raise SetupError("bad_catalog", f"The folder {path} cannot be read.")
+        parts = path.relative_to(root).parts
+        is_mask = any(folder.casefold().endswith("masks") for folder in parts[:-1])
+        if not is_mask and not path.name.casefold().endswith(_DOCUMENTS):
+            yield parts
 
 
 def _split_at(film: Parts) -> int | None:
@@ -65,7 +50,7 @@ def _split_at(film: Parts) -> int | None:
 
 
 def _is_nested_copy(root: Path, film: Parts, found: set[Parts]) -> bool:
-    """Mooney's download holds its splits twice, the second time one folder further down."""
+    """Recognise the copy in Mooney's download, which holds its splits twice, once a folder further down."""
     depth = _split_at(film)
     if not depth or (outer := film[: depth - 1] + film[depth:]) not in found:
         return False
@@ -88,10 +73,13 @@ def _in_split(root: Path, film: Parts) -> Record:
 
 
 def _class_depth(films: list[Parts]) -> int:
-    """How many folders merely wrap the classes. A lone class with a folder for each patient does not."""
-    known, folders, depth = {*FOUR_CLASSES, *RULED_OUT}, set(map(_folders, films)), 0
+    """Count the folders that merely wrap the classes. A lone class with a folder a patient is not one."""
+    known = {*FOUR_CLASSES, *RULED_OUT}
+    folders = set(map(_folders, films))
+    depth = 0
     while folders and all(len(path) > depth + 1 for path in folders):
-        here, below = ({_label(path[level]) for path in folders} for level in (depth, depth + 1))
+        here = {normalise(path[depth]) for path in folders}
+        below = {normalise(path[depth + 1]) for path in folders}
         if len(here) > 1 or (here & known and not below & known):
             break
         depth += 1
@@ -105,4 +93,4 @@ def _record(root: Path, film: Parts, classes: Parts, split: str) -> Record:
             "bad_catalog", f"{path} is in no class's folder. Give a folder that holds one for each."
         )
     mask = path.parent.with_name("masks") / path.name if path.parent.name == "images" else None
-    return Record(path, _label(classes[0]), split, lungs=mask if mask and mask.is_file() else None)
+    return Record(path, normalise(classes[0]), split, lungs=mask if mask and mask.is_file() else None)

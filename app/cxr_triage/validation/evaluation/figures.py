@@ -10,7 +10,7 @@ import numpy as np
 
 from cxr_triage.inference.manifest import NORMAL, Manifest
 from cxr_triage.triage.priority import Priority
-from cxr_triage.validation.catalog.labels import OTHER_ABNORMAL, findings, is_disease, right_answers
+from cxr_triage.validation.catalog.labels import OTHER_ABNORMAL, is_disease, positive_classes, right_answers
 from cxr_triage.validation.evaluation import metrics
 from cxr_triage.validation.evaluation.metrics import Estimate
 from cxr_triage.validation.evaluation.readings import Reading, assessed, of_class
@@ -26,7 +26,7 @@ _Named = Iterator[tuple[str, Estimate]]
 def figures_of(readings: Sequence[Reading], manifest: Manifest) -> Figures:
     """By keys such as `accuracy` and `sensitivity/covid`."""
     figures = dict(_of_classes(readings, manifest.labels))
-    for label in findings(manifest.labels):
+    for label in positive_classes(manifest.labels):
         figures.update(_of_finding(readings, manifest.labels, label))
     if manifest.thresholds:
         figures.update(_of_triage(readings))

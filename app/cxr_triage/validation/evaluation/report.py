@@ -6,9 +6,9 @@ from xml.etree.ElementTree import Element, tostring
 
 from cxr_triage.imaging import data_url
 from cxr_triage.inference.manifest import NORMAL, Manifest
-from cxr_triage.triage.priority import Priority
-from cxr_triage.triage.wording import NOTICE
-from cxr_triage.validation.catalog.labels import findings, is_disease, right_answers
+from cxr_triage.triage.prediction import overlay_of
+from cxr_triage.triage.priority import NOTICE, Priority
+from cxr_triage.validation.catalog.labels import is_disease, positive_classes, right_answers
 from cxr_triage.validation.catalog.pixels import read_film
 from cxr_triage.validation.evaluation import figures
 from cxr_triage.validation.evaluation.markup import tag
@@ -64,7 +64,7 @@ def _shaded(confusion: Table, summary: Summary) -> Element:
 
 def _plots(readings: Sequence[Reading], manifest: Manifest) -> list[Element]:
     classes = manifest.labels
-    curves = {label: figures.finding_scores(readings, classes, label) for label in findings(classes)}
+    curves = {label: figures.finding_scores(readings, classes, label) for label in positive_classes(classes)}
     if manifest.thresholds:
         curves["urgency"] = figures.urgency_scores(readings)
     curves = {name: scores for name, scores in curves.items() if len(set(scores[0])) == 2}
