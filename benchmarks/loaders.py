@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 from benchmarks.bench import Bench
 from cxr_triage.cores import usable_cores
 from cxr_triage.inference.manifest import COVID
-from cxr_triage.validation.catalog.loading import Record
+from cxr_triage.validation.catalog import Record
 from cxr_triage.validation.catalog.pixels import load_films
 from cxr_triage_training.data.augmentations import ssl_view
 from cxr_triage_training.data.sampling import EpochDataset, Example

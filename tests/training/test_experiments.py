@@ -11,7 +11,7 @@ import torch
 import torchvision
 
 from cxr_triage.errors import SetupError
-from cxr_triage.validation.catalog.loading import read_catalog
+from cxr_triage.validation.catalog import read_catalog
 from cxr_triage.validation.catalog.pixels import load_films
 from cxr_triage_training.engine.config import (
     AutoencoderConfig,

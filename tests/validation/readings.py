@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from cxr_triage.inference.manifest import FOUR_CLASSES, Manifest, Thresholds
-from cxr_triage.validation.catalog.loading import Record
+from cxr_triage.validation.catalog import Record
 from cxr_triage.validation.evaluation.readings import Outline, Reading
 
 THRESHOLDS = Thresholds(routine_below=0.1, stat_from=0.4, frontal_from=0.7)

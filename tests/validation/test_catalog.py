@@ -6,8 +6,8 @@ import pytest
 
 from cxr_triage.errors import SetupError
 from cxr_triage.inference.manifest import FOUR_CLASSES
+from cxr_triage.validation.catalog import Record, read_catalog, select
 from cxr_triage.validation.catalog.labels import allowed, normalise
-from cxr_triage.validation.catalog.loading import Record, read_catalog, select
 
 CLEAN = "path,label,split,site\nf/a.png,covid,train,nih\nf/é b.png,lung_opacity,val,\n"
 

@@ -13,7 +13,7 @@ from cxr_triage.imaging import decode
 from cxr_triage.inference.bundle import CARD, SHIPPED, Bundle, find_bundles
 from cxr_triage.triage.pipeline import DEFAULT_MODEL
 from cxr_triage.validation.card import authored_text, summaries_in, write_card
-from cxr_triage.validation.catalog.loading import Record
+from cxr_triage.validation.catalog import Record
 from cxr_triage.validation.evaluation.readings import Reader
 from tests import films
 

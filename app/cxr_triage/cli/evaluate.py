@@ -36,7 +36,7 @@ def evaluate(
     """Score a model on labelled films, through the serving pipeline, and write a report."""
     from cxr_triage.settings import Settings
     from cxr_triage.validation import card
-    from cxr_triage.validation.catalog.loading import read_catalog
+    from cxr_triage.validation.catalog import read_catalog
     from cxr_triage.validation.evaluation.choices import ALL, choose_bundle, choose_films
     from cxr_triage.validation.evaluation.run import FIGURES, REPORT, evaluate_bundle
     from cxr_triage.validation.evaluation.tables import METHOD, print_table, tables_of
@@ -84,7 +84,7 @@ def calibrate(
     """Show how a model does on your labelled films, and write a bundle that is calibrated to them."""
     from cxr_triage.settings import PREFIX, Settings
     from cxr_triage.validation.calibration.run import calibrate_bundle
-    from cxr_triage.validation.catalog.loading import read_catalog
+    from cxr_triage.validation.catalog import read_catalog
     from cxr_triage.validation.evaluation import tables
     from cxr_triage.validation.evaluation.choices import ALL, choose_bundle, choose_films
 

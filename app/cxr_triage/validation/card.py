@@ -8,10 +8,10 @@ from pydantic import JsonValue, ValidationError
 
 from cxr_triage.inference.bundle import CARD, Bundle
 from cxr_triage.inference.manifest import Manifest
-from cxr_triage.triage.wording import NOTICE, limits_of
-from cxr_triage.validation.evaluation.markup import markdown_table
+from cxr_triage.triage.priority import NOT_LOOKED_FOR, NOTICE
 from cxr_triage.validation.evaluation.summary import Summary
 from cxr_triage.validation.evaluation.tables import METHOD, Cell, Table, parts_of, tables_of
+from cxr_triage.validation.reporting.tables import markdown_table
 
 _MARKER = "<!-- The text above is generated from manifest.json. The text below is kept as it is written. -->"
 _UNWRITTEN = "## Data, terms and limits\n\nThe author of this bundle has not described them."

@@ -16,7 +16,7 @@ from typer import Argument, BadParameter, Option
 from cxr_triage.cli.options import file_errors
 
 if TYPE_CHECKING:
-    from cxr_triage.validation.catalog.loading import Record
+    from cxr_triage.validation.catalog import Record
 
 
 def _fit_for_a_name(folder: Path) -> Path:
@@ -44,7 +44,7 @@ Without = Annotated[list[str] | None, Option(help="Leave out this collection, si
 def read_training_films(
     catalog: Path, only: list[str] | None, without: list[str] | None = None, *, make_splits: bool = True
 ) -> "list[Record]":
-    from cxr_triage.validation.catalog.loading import read_catalog
+    from cxr_triage.validation.catalog import read_catalog
     from cxr_triage.validation.catalog.selection import training_films
 
     return training_films(read_catalog(catalog, make_splits=make_splits), only or [], without or [])

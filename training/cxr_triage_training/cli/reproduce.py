@@ -12,7 +12,7 @@ from cxr_triage_training.engine.config import FineTuneConfig
 from cxr_triage_training.experiments.presets import GENERATIVE_FSL, SSL_TRANSFER, Preset
 
 if TYPE_CHECKING:
-    from cxr_triage.validation.catalog.loading import Record
+    from cxr_triage.validation.catalog import Record
 
 Runs = Annotated[Path, Argument(file_okay=False, help="The folder for its runs. Finished ones are skipped.")]
 Foreign = Annotated[Path, Option(exists=True, help="A catalog of another hospital's films without COVID.")]
@@ -119,12 +119,10 @@ def report(folder: Annotated[Path, Argument(exists=True, file_okay=False)]) -> N
 
 
 def _read(catalog: Path, only: list[str] | None) -> "list[Record]":
-    from cxr_triage.validation.catalog.loading import read_catalog
-    from cxr_triage.validation.catalog.selection import check_names, named
+    from cxr_triage.validation.catalog import read_catalog, select
 
     films = read_catalog(catalog)
-    check_names(only or [], films)
-    return named(films, only or [])
+    return select(films, only=only or [])
 
 
 def _read_foreign(catalog: Path, only: list[str] | None, own: "list[Record]") -> "list[Record]":

@@ -85,7 +85,7 @@ def robust(
     remedies: Remedies,
 ) -> None:
     """Fine-tune a default model: classes, lungs, lesions and the gate, for hospitals it has not seen."""
-    from cxr_triage.validation.catalog.loading import read_catalog
+    from cxr_triage.validation.catalog import read_catalog
     from cxr_triage_training.engine.runs import InitialWeights
     from cxr_triage_training.recipes.triage.recipe import train_robust
 

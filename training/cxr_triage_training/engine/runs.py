@@ -11,7 +11,7 @@ import lightning
 import torch
 
 from cxr_triage.errors import SetupError
-from cxr_triage.validation.catalog.loading import Record
+from cxr_triage.validation.catalog import Record
 from cxr_triage.validation.catalog.selection import describe
 from cxr_triage_training.engine.config import TrainConfig
 from cxr_triage_training.engine.trainer import CHECKPOINT, is_first_process, write_whole

@@ -10,10 +10,10 @@ import numpy as np
 
 from cxr_triage.errors import SetupError
 from cxr_triage.inference.manifest import COVID, NOT_COVID
-from cxr_triage.validation.catalog.loading import Record, select
+from cxr_triage.validation import statistics
+from cxr_triage.validation.catalog import Record, select
 from cxr_triage.validation.catalog.selection import describe, training_films
-from cxr_triage.validation.evaluation import metrics
-from cxr_triage.validation.evaluation.metrics import Array
+from cxr_triage.validation.statistics import Array
 from cxr_triage_training.engine.config import FewShotConfig
 from cxr_triage_training.engine.runs import InitialWeights
 from cxr_triage_training.experiments.presets import GenerativeFslPlan
@@ -69,17 +69,17 @@ def compare_generative_fsl(
 
 def _scores(ill: Array, covid: Array, foreign_covid: Array) -> dict[str, Any]:
     """Each measure with its interval, and sensitivity and specificity at each threshold."""
-    matrices = {threshold: metrics.confusion(~ill, covid < threshold, 2) for threshold in THRESHOLDS}
+    matrices = {threshold: statistics.confusion(~ill, covid < threshold, 2) for threshold in THRESHOLDS}
     measures: dict[str, Callable[[Array], Array]] = {
-        "sensitivity": metrics.sensitivity,
-        "specificity": metrics.specificity,
-        "f1": lambda matrix: metrics.f1(metrics.reweight(matrix, PAPER_MIX)),
-        "accuracy": lambda matrix: metrics.accuracy(metrics.reweight(matrix, PAPER_MIX)),
-        "mcc": metrics.mcc,
+        "sensitivity": statistics.sensitivity,
+        "specificity": statistics.specificity,
+        "f1": lambda matrix: statistics.f1(statistics.reweight(matrix, PAPER_MIX)),
+        "accuracy": lambda matrix: statistics.accuracy(statistics.reweight(matrix, PAPER_MIX)),
+        "mcc": statistics.mcc,
     }
-    estimates = {name: metrics.estimate(measure, matrices[0.5]) for name, measure in measures.items()}
-    estimates["auc"] = metrics.auc(ill, covid)
-    estimates["foreign_called_covid"] = metrics.proportion(foreign_covid >= 0.5)
-    sweep = [[cut, metrics.sensitivity(m), metrics.specificity(m)] for cut, m in matrices.items()]
+    estimates = {name: statistics.estimate(measure, matrices[0.5]) for name, measure in measures.items()}
+    estimates["auc"] = statistics.auc(ill, covid)
+    estimates["foreign_called_covid"] = statistics.proportion(foreign_covid >= 0.5)
+    sweep = [[cut, statistics.sensitivity(m), statistics.specificity(m)] for cut, m in matrices.items()]
     spelt = {name: [estimate.value, estimate.low, estimate.high] for name, estimate in estimates.items()}
     return {**spelt, "sweep": np.array(sweep).round(4).tolist()}

@@ -12,10 +12,10 @@ import torch
 from cxr_triage.errors import SetupError
 from cxr_triage.inference.bundle import Bundle
 from cxr_triage.inference.manifest import NORMAL
-from cxr_triage.validation.catalog.loading import Record, select
-from cxr_triage.validation.catalog.selection import check_names, describe, named, stratified
-from cxr_triage.validation.evaluation import metrics
-from cxr_triage.validation.evaluation.metrics import Array
+from cxr_triage.validation import statistics
+from cxr_triage.validation.catalog import Record, select
+from cxr_triage.validation.catalog.selection import describe, stratified
+from cxr_triage.validation.statistics import Array
 from cxr_triage_training.engine.config import FewShotConfig
 from cxr_triage_training.engine.runs import InitialWeights
 from cxr_triage_training.recipes.fewshot.classifier import draw_shots, train_few_shot
@@ -40,10 +40,10 @@ def compare_encoders(
     if (stage := start.history[-1])["stage"] != "autoencoder":
         raise SetupError("bad_option", f"{autoencoder} is not a run of `train autoencoder`.")
     config = FewShotConfig(size=stage["schedule"]["size"])
-    check_names([disease], films)
-    ill_films = set(named(films, [disease]))
+    ill_films = set(select(films, only=[disease]))
     val, test = (select(films, splits=[split]) for split in ("val", "test"))
-    test = named(test, [disease]) + stratified(named(test, without=[disease]), lambda _: _MOST_OF_A_LABEL, 0)
+    others = select(test, without=[disease], strict=False)
+    test = select(test, only=[disease], strict=False) + stratified(others, lambda _: _MOST_OF_A_LABEL, 0)
     passed = {f.path: seen for f, seen in encode(base, val + test).items() if isinstance(seen, np.ndarray)}
     val = [replace(f, label=_DISEASE if f in ill_films else _REST) for f in val if f.path in passed]
     test = [film for film in test if film.path in passed]
@@ -60,14 +60,14 @@ def compare_encoders(
         return np.stack([passed[film.path] for film in films])
 
     def scores(chances: Array) -> dict[str, float]:
-        matrix = metrics.confusion(~ill, chances < 0.5, 2)
+        matrix = statistics.confusion(~ill, chances < 0.5, 2)
         measures = {
-            "sensitivity": round(float(metrics.sensitivity(matrix)), 4),
-            "specificity": round(float(metrics.specificity(matrix)), 4),
-            "auc": metrics.auc(ill, chances).value,
+            "sensitivity": round(float(statistics.sensitivity(matrix)), 4),
+            "specificity": round(float(statistics.specificity(matrix)), 4),
+            "auc": statistics.auc(ill, chances).value,
         }
         if not ill[abnormal].all():
-            measures["auc_among_abnormal"] = metrics.auc(ill[abnormal], chances[abnormal]).value
+            measures["auc_among_abnormal"] = statistics.auc(ill[abnormal], chances[abnormal]).value
         return measures
 
     test_features, probed, generative = torch.from_numpy(features(test)), [], []

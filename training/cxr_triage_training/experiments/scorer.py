@@ -10,8 +10,8 @@ from lightning import Callback, LightningModule, Trainer
 
 from cxr_triage.imaging import Grey
 from cxr_triage.inference.manifest import COVID
-from cxr_triage.validation.evaluation import metrics
-from cxr_triage.validation.evaluation.metrics import Array
+from cxr_triage.validation import statistics
+from cxr_triage.validation.statistics import Array
 from cxr_triage_training.engine.config import scored_epochs
 from cxr_triage_training.engine.runs import write_once
 from cxr_triage_training.models.network import Network
@@ -53,16 +53,16 @@ class Scorer(Callback):
     def _score(self, network: Network) -> dict[str, Any]:
         covid, truth = network.labels.index(COVID), np.array([*map(network.labels.index, self.truth)])
         probabilities = _probabilities(network, self.films)
-        matrix = metrics.confusion(truth, probabilities.argmax(1), len(network.labels))
-        binary = metrics.against_rest(matrix, covid)
-        mix = [metrics.PAPER_COUNTS[label] for label in network.labels]
+        matrix = statistics.confusion(truth, probabilities.argmax(1), len(network.labels))
+        binary = statistics.against_rest(matrix, covid)
+        mix = [statistics.PAPER_COUNTS[label] for label in network.labels]
         scores = {
-            "sensitivity": metrics.sensitivity(binary),
-            "specificity": metrics.specificity(binary),
-            "harmonic_mean": metrics.harmonic_mean(binary),
-            "auc": metrics.auc(truth == covid, probabilities[:, covid]).value,
-            "accuracy": metrics.accuracy(matrix),
-            "reweighted_accuracy": metrics.accuracy(metrics.reweight(matrix, mix)),
+            "sensitivity": statistics.sensitivity(binary),
+            "specificity": statistics.specificity(binary),
+            "harmonic_mean": statistics.harmonic_mean(binary),
+            "auc": statistics.auc(truth == covid, probabilities[:, covid]).value,
+            "accuracy": statistics.accuracy(matrix),
+            "reweighted_accuracy": statistics.accuracy(statistics.reweight(matrix, mix)),
             "foreign_called_covid": np.mean(_probabilities(network, self.foreign).argmax(1) == covid),
         }
         return {**{name: float(score) for name, score in scores.items()}, "confusion": matrix.tolist()}

@@ -7,7 +7,7 @@ from typing import Any
 
 from cxr_triage.errors import SetupError
 from cxr_triage.inference.manifest import FOUR_CLASSES
-from cxr_triage.validation.catalog.loading import Record, select
+from cxr_triage.validation.catalog import Record, select
 from cxr_triage.validation.catalog.pixels import load_films
 from cxr_triage.validation.catalog.selection import describe, training_films
 from cxr_triage_training.engine.config import FineTuneConfig

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from cxr_triage.imaging import Grey
+from cxr_triage.validation.catalog import Record
 from cxr_triage.validation.catalog.labels import RULED_OUT
-from cxr_triage.validation.catalog.loading import Record
 from cxr_triage.validation.catalog.pixels import load_films
 from cxr_triage.validation.catalog.selection import classes_of, stratified
 from cxr_triage_training.data.augmentations import random_crop

@@ -12,8 +12,8 @@ from cxr_triage.inference.manifest import Manifest
 from cxr_triage.settings import Device
 from cxr_triage.validation.calibration.fitter import FOLDS, Fitter
 from cxr_triage.validation.card import authored_text, summaries_in, write_card
+from cxr_triage.validation.catalog import Record
 from cxr_triage.validation.catalog.labels import RULED_OUT, allowed
-from cxr_triage.validation.catalog.loading import Record
 from cxr_triage.validation.evaluation.figures import Figures, figures_of
 from cxr_triage.validation.evaluation.readings import Reader
 from cxr_triage.validation.evaluation.summary import Summary

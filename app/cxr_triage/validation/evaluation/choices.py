@@ -7,7 +7,7 @@ from cxr_triage.errors import SetupError
 from cxr_triage.inference.bundle import Bundle, find_bundles
 from cxr_triage.settings import Settings
 from cxr_triage.triage.pipeline import DEFAULT_MODEL
-from cxr_triage.validation.catalog.loading import Record, select
+from cxr_triage.validation.catalog import Record, select
 
 ALL = "all"
 

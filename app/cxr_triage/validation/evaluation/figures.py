@@ -10,10 +10,10 @@ import numpy as np
 
 from cxr_triage.inference.manifest import NORMAL, Manifest
 from cxr_triage.triage.priority import Priority
+from cxr_triage.validation import statistics
 from cxr_triage.validation.catalog.labels import OTHER_ABNORMAL, is_disease, positive_classes, right_answers
-from cxr_triage.validation.evaluation import metrics
-from cxr_triage.validation.evaluation.metrics import Estimate
 from cxr_triage.validation.evaluation.readings import Reading, assessed, of_class
+from cxr_triage.validation.statistics import Estimate
 
 Figures = dict[str, Estimate]
 Scores = tuple[list[bool], list[float]]
@@ -55,16 +55,16 @@ def _of_classes(readings: Sequence[Reading], classes: tuple[str, ...]) -> _Named
     pairs = [(r.answer, right_answers(r.record.label, classes)) for r in readings]
     yield from _share("accuracy", (answer in right for answer, right in pairs if right))
     answers = {label: [r.answer for r in of_class(readings, classes, label)] for label in classes}
-    if answers.keys() == metrics.PAPER_COUNTS.keys() and all(answers.values()):
+    if answers.keys() == statistics.PAPER_COUNTS.keys() and all(answers.values()):
         matrix = np.array([[row.count(answer) for answer in (*classes, "")] for row in answers.values()])
-        counts = [metrics.PAPER_COUNTS[label] for label in classes]
+        counts = [statistics.PAPER_COUNTS[label] for label in classes]
         yield (
             "paper_accuracy",
-            metrics.estimate(lambda m: metrics.accuracy(metrics.reweight(m, counts)), matrix),
+            statistics.estimate(lambda m: statistics.accuracy(statistics.reweight(m, counts)), matrix),
         )
     right, confidences = confidence_scores(readings, classes)
     if len(right) >= _FEWEST_FOR_BINS:
-        yield "calibration_error", metrics.calibration_error(confidences, right)
+        yield "calibration_error", statistics.calibration_error(confidences, right)
     for label, row in answers.items():
         yield from _share(f"sensitivity/{label}", (answer == label for answer in row))
 
@@ -80,8 +80,8 @@ def _of_finding(readings: Sequence[Reading], classes: tuple[str, ...], label: st
         matrix = np.array(
             [[found.count(True), found.count(False)], [cleared.count(False), cleared.count(True)]]
         )
-        for measure in (metrics.harmonic_mean, metrics.f1, metrics.mcc):
-            yield f"{measure.__name__}/{label}", metrics.estimate(measure, matrix)
+        for measure in (statistics.harmonic_mean, statistics.f1, statistics.mcc):
+            yield f"{measure.__name__}/{label}", statistics.estimate(measure, matrix)
 
 
 def _of_triage(readings: Sequence[Reading]) -> _Named:
@@ -117,9 +117,9 @@ def _without(readings: Sequence[Reading], classes: tuple[str, ...], label: str) 
 
 def _share(key: str, shares: Iterable[float]) -> _Named:
     if listed := list(shares):
-        yield key, metrics.proportion(listed)
+        yield key, statistics.proportion(listed)
 
 
 def _auc(key: str, positive: list[bool], scores: list[float]) -> _Named:
     if any(positive) and not all(positive):
-        yield key, metrics.auc(positive, scores)
+        yield key, statistics.auc(positive, scores)

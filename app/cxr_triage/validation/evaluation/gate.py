@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cxr_triage.validation.catalog.loading import Record
+from cxr_triage.validation.catalog import Record
 from cxr_triage.validation.evaluation.figures import Figures
-from cxr_triage.validation.evaluation.metrics import proportion
 from cxr_triage.validation.evaluation.readings import Alteration, Reader, Reading, assessed
+from cxr_triage.validation.statistics import proportion
 
 _COPIES: dict[str, tuple[Alteration, str]] = {
     "negative": (lambda pixels: 255 - pixels, "negative_film"),

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from xml.etree.ElementTree import Element
 
-from cxr_triage.validation.evaluation import metrics
+from cxr_triage.validation import statistics
 from cxr_triage.validation.evaluation.figures import Scores
 from cxr_triage.validation.evaluation.markup import tag
 
@@ -13,17 +13,17 @@ _SIDE, _LEFT, _TOP = 260, 52, 10
 def roc_plot(curves: Mapping[str, Scores]) -> Element:
     marks = []
     for row, (name, scores) in enumerate(curves.items()):
-        points = " ".join("{},{}".format(*_at(x, y)) for x, y in zip(*metrics.roc(*scores), strict=True))
+        points = " ".join("{},{}".format(*_at(x, y)) for x, y in zip(*statistics.roc(*scores), strict=True))
         x, y = _at(0.97, 0.04 + 0.065 * row)
-        key = tag("text", f"{name}: {metrics.auc(*scores).value:.3f}", x=x, y=y, text_anchor="end")
+        key = tag("text", f"{name}: {statistics.auc(*scores).value:.3f}", x=x, y=y, text_anchor="end")
         marks.append(tag("g", tag("polyline", points=points), key, class_=f"series s{row % 4}"))
     return _plot("ROC curves, with their areas", "1 − specificity", "Sensitivity", marks)
 
 
 def reliability_plot(right: list[bool], confidences: list[float]) -> Element:
     marks = []
-    for films, stated, found in zip(*metrics.reliability(confidences, right), strict=True):
-        interval, (x, y) = metrics.proportion([found] * films), _at(stated, found)
+    for films, stated, found in zip(*statistics.reliability(confidences, right), strict=True):
+        interval, (x, y) = statistics.proportion([found] * films), _at(stated, found)
         bar = _line((stated, interval.low), (stated, interval.high))
         marks.append(
             tag("g", tag("title", f"{films} films"), bar, tag("circle", cx=x, cy=y, r=4), class_="series s0")

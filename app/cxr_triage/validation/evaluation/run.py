@@ -6,8 +6,8 @@ from pathlib import Path
 from cxr_triage.errors import SetupError
 from cxr_triage.inference.bundle import Bundle
 from cxr_triage.settings import Device
+from cxr_triage.validation.catalog import Record
 from cxr_triage.validation.catalog.labels import right_answers
-from cxr_triage.validation.catalog.loading import Record
 from cxr_triage.validation.evaluation.gate import fates_of_copies, refusals_by_kind
 from cxr_triage.validation.evaluation.readings import Reader
 from cxr_triage.validation.evaluation.report import report

@@ -11,8 +11,8 @@ from rich.table import Table as RichTable
 from cxr_triage.inference.manifest import Manifest
 from cxr_triage.validation.catalog.labels import right_answers
 from cxr_triage.validation.evaluation.figures import Figures
-from cxr_triage.validation.evaluation.metrics import Estimate
 from cxr_triage.validation.evaluation.summary import Summary
+from cxr_triage.validation.statistics import Estimate
 
 METHOD = (
     "Measured through the serving pipeline, with 95% intervals and numbers of films. "

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from cxr_triage.validation.evaluation.markup import markdown_table
+from cxr_triage.validation.reporting.tables import markdown_table
 from cxr_triage_training.experiments.report.parts import (
     HEADINGS,
     Claim,

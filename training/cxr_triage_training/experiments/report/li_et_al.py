@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cxr_triage.validation.evaluation.markup import markdown_table
+from cxr_triage.validation.reporting.tables import markdown_table
 from cxr_triage_training.engine.config import scored_epochs
 from cxr_triage_training.experiments.report.parts import HEADINGS, counted, foreign
 

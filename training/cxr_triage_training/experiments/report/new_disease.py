@@ -5,7 +5,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from cxr_triage.validation.evaluation.markup import markdown_table
+from cxr_triage.validation.reporting.tables import markdown_table
 from cxr_triage_training.experiments.report.parts import HEADINGS, plot_draws, spread
 
 TITLE = "A new disease from a few films"

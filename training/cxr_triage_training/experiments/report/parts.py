@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from cxr_triage.validation.evaluation.markup import markdown_table
+from cxr_triage.validation.reporting.tables import markdown_table
 
 HEADINGS = {
     "sensitivity": "Sensitivity",

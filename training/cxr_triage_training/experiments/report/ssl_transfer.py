@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cxr_triage.inference.manifest import COVID, FOUR_CLASSES
-from cxr_triage.validation.evaluation import metrics
-from cxr_triage.validation.evaluation.markup import markdown_table
+from cxr_triage.validation import statistics
+from cxr_triage.validation.reporting.tables import markdown_table
 from cxr_triage_training.experiments.report.li_et_al import (
     PROPOSED,
     TABLE_2,
@@ -125,6 +125,6 @@ def _beats(claim: str, ours: Mapping[str, Any], rivals: Mapping[str, Any]) -> Cl
 
 def _harmonic_mean(scores: Mapping[str, Any]) -> list[float]:
     """With its interval, which is that of the last epoch, moved to the mean of the epochs."""
-    binary = metrics.against_rest(np.array(scores["confusion"]), FOUR_CLASSES.index(COVID))
-    last = metrics.estimate(metrics.harmonic_mean, binary)
+    binary = statistics.against_rest(np.array(scores["confusion"]), FOUR_CLASSES.index(COVID))
+    last = statistics.estimate(statistics.harmonic_mean, binary)
     return [scores["harmonic_mean"][0] + each - last.value for each in (last.value, last.low, last.high)]

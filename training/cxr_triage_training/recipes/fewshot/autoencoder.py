@@ -11,7 +11,7 @@ from torch.nn.functional import mse_loss
 
 from cxr_triage.errors import SetupError
 from cxr_triage.imaging import Grey
-from cxr_triage.validation.catalog.loading import Record
+from cxr_triage.validation.catalog import Record
 from cxr_triage.validation.catalog.pixels import load_films
 from cxr_triage_training.data.augmentations import tilted_view
 from cxr_triage_training.engine.config import AutoencoderConfig

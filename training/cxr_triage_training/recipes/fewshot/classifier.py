@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from cxr_triage.errors import SetupError
-from cxr_triage.validation.catalog.loading import Record
+from cxr_triage.validation.catalog import Record
 from cxr_triage.validation.catalog.selection import classes_of, stratified
 from cxr_triage_training.engine.config import FewShotConfig
 from cxr_triage_training.engine.runs import NETWORK, Run

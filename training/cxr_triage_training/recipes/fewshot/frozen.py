@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from tqdm import tqdm
 
-from cxr_triage.validation.catalog.loading import Record
+from cxr_triage.validation.catalog import Record
 from cxr_triage.validation.catalog.pixels import load_films
 from cxr_triage_training.engine.runs import InitialWeights
 from cxr_triage_training.models.autoencoder import AUTOENCODER

@@ -15,10 +15,10 @@ from cxr_triage.inference.bundle import Bundle
 from cxr_triage.inference.manifest import Manifest
 from cxr_triage.triage.pipeline import Pipeline
 from cxr_triage.validation.card import write_card
-from cxr_triage.validation.catalog.loading import Record
+from cxr_triage.validation.catalog import Record
 from cxr_triage.validation.catalog.pixels import on_all_cores, read_film
 from cxr_triage.validation.catalog.selection import classes_of, describe
-from cxr_triage.validation.evaluation.metrics import proportion
+from cxr_triage.validation.statistics import proportion
 from cxr_triage_training.export.bundling import export_on_encoder
 from cxr_triage_training.models.heads import PooledHead
 

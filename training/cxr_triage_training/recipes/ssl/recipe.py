@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from cxr_triage.validation.catalog.loading import Record
+from cxr_triage.validation.catalog import Record
 from cxr_triage.validation.catalog.pixels import load_films
 from cxr_triage_training.engine.config import SslConfig
 from cxr_triage_training.engine.runs import InitialWeights, Run
