@@ -47,7 +47,10 @@ def test_intervals_hold_the_truth_about_95_times_in_100():
 
 
 def test_a_perfect_score_on_few_films_is_doubted():
-    for found in (statistics.auc([1, 1, 0, 0], [4, 3, 2, 1]), statistics.estimate(statistics.f1, np.diag([4, 4]))):
+    for found in (
+        statistics.auc([1, 1, 0, 0], [4, 3, 2, 1]),
+        statistics.estimate(statistics.f1, np.diag([4, 4])),
+    ):
         assert found.value == found.high == 1
         assert found.low < 0.8
 

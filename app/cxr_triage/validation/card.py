@@ -8,7 +8,7 @@ from pydantic import JsonValue, ValidationError
 
 from cxr_triage.inference.bundle import CARD, Bundle
 from cxr_triage.inference.manifest import Manifest
-from cxr_triage.triage.priority import NOT_LOOKED_FOR, NOTICE
+from cxr_triage.triage.wording import NOTICE, limits_of
 from cxr_triage.validation.evaluation.summary import Summary
 from cxr_triage.validation.evaluation.tables import METHOD, Cell, Table, parts_of, tables_of
 from cxr_triage.validation.reporting.tables import markdown_table

@@ -8,13 +8,12 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from cxr_triage.inference.manifest import COVID, FOUR_CLASSES, NORMAL, NOT_COVID
+from cxr_triage.inference.manifest import COVID, FOUR_CLASSES, NORMAL, NOT_COVID, OPACITY
 
 ABNORMAL = "abnormal"
 OTHER_ABNORMAL = "other_abnormal"
 UNSPECIFIED = "unspecified"
 """The label of a film of which only some absent findings are known."""
-OPACITY = "opacity"
 
 RULED_OUT: dict[str, set[str]] = {
     NOT_COVID: {COVID},

@@ -4,9 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cxr_triage.errors import FilmError, SetupError
-from cxr_triage.imaging import read_header
-from cxr_triage.imaging.dicom.scope import check_scope
-from cxr_triage.imaging.dicom.tags import Tags
+from cxr_triage.imaging import read_header, tagged_view
 from cxr_triage.imaging.folders import walk_files
 from cxr_triage.validation.catalog.pixels import on_all_cores
 
@@ -53,9 +51,8 @@ class PacsExport:
 def _identify(path: Path) -> ExportedFilm | None:
     try:
         header = read_header(path.read_bytes())
-        if header is None or "Rows" not in header:
+        if "Rows" not in header or tagged_view(header).refusal():
             return None
-        check_scope(Tags(header))
     except FilmError:
         return None
 

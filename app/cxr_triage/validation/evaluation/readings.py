@@ -11,8 +11,10 @@ from cxr_triage.imaging import Film, Grey, square
 from cxr_triage.inference.bundle import SHIPPED, Bundle
 from cxr_triage.inference.manifest import Manifest
 from cxr_triage.settings import Device
-from cxr_triage.triage.pipeline import DEFAULT_MODEL, Assessment, Pipeline
-from cxr_triage.triage.priority import Priority, likeliest, priority_of, urgency_of
+from cxr_triage.triage.assessment import Assessment
+from cxr_triage.triage.findings import likeliest
+from cxr_triage.triage.pipeline import DEFAULT_MODEL, Pipeline
+from cxr_triage.triage.priority import Priority, prioritise
 from cxr_triage.validation.catalog import Record
 from cxr_triage.validation.catalog.labels import right_answers
 from cxr_triage.validation.catalog.pixels import on_all_cores, read_film, read_mask

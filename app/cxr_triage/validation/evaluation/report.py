@@ -6,8 +6,8 @@ from xml.etree.ElementTree import Element, tostring
 
 from cxr_triage.imaging import data_url
 from cxr_triage.inference.manifest import NORMAL, Manifest
-from cxr_triage.triage.prediction import overlay_of
-from cxr_triage.triage.priority import NOTICE, Priority
+from cxr_triage.triage.priority import Priority
+from cxr_triage.triage.wording import NOTICE
 from cxr_triage.validation.catalog.labels import is_disease, positive_classes, right_answers
 from cxr_triage.validation.catalog.pixels import read_film
 from cxr_triage.validation.evaluation import figures

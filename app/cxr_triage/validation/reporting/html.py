@@ -6,7 +6,7 @@ from functools import cache
 
 import jinja2
 
-from cxr_triage.triage.priority import NOTICE
+from cxr_triage.triage.wording import NOTICE
 from cxr_triage.validation.reporting.tables import parts_of
 
 
