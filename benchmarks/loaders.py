@@ -19,7 +19,7 @@ from cxr_triage_training.data.augmentations import ssl_view
 from cxr_triage_training.data.sampling import EpochDataset, Example
 from cxr_triage_training.engine.config import SslConfig
 from cxr_triage_training.recipes.triage.examples import Examples
-from cxr_triage_training.recipes.triage.options import Remedies
+from cxr_triage_training.recipes.triage.config import AugmentationConfig
 
 _SIZE, _BATCH = 224, 32
 
@@ -33,7 +33,7 @@ def time_loaders(bench: Bench) -> Iterator[tuple[str, float, int]]:
         films = load_films(paths, _SIZE)
         yield f"Training: reading {count:,} small PNG, once a run", time.perf_counter() - start, count
         records = _with_masks(paths[:64], Path(work, "mask.png"))
-        examples = Examples(records, [replace(records[0], label="lateral")], _SIZE, Remedies())
+        examples = Examples(records, [replace(records[0], label="lateral")], AugmentationConfig())
 
     def two_views(index: int, rng: np.random.Generator) -> object:
         return [ssl_view(films[index], rng, SslConfig.view_size) for _ in range(2)]

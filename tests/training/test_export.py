@@ -28,7 +28,7 @@ FILMS = np.stack([square(film, SIZE) for film in (chest(), leg(), 255 - chest())
 def network(request):
     torch.manual_seed(0)
     encoder = Encoder(request.param, pretrained=False)
-    return Network(encoder, LABELS, input_size=SIZE, triages=request.param != AUTOENCODER).eval()
+    return Network(encoder, LABELS, input_size=SIZE, findings=() if request.param == AUTOENCODER else ["opacity"]).eval()
 
 
 @pytest.fixture(scope="module")

@@ -60,10 +60,11 @@ class Thresholds(_Section):
 class Code(_Section):
     """A coded term, as DICOM, HL7 and FHIR carry it."""
 
-    value: str = Field(min_length=1)
-    scheme: str = Field(min_length=1, max_length=16)
-    """This is a DICOM coding scheme designator, such as `SCT` for SNOMED CT."""
-    meaning: str = Field(min_length=1)
+    value: str = Field(min_length=1, description="The code itself.", examples=["60046008"])
+    scheme: str = Field(
+        min_length=1, max_length=16, description="A DICOM coding scheme, such as `SCT` for SNOMED CT.", examples=["SCT"]
+    )
+    meaning: str = Field(min_length=1, description="The code in words.", examples=["Pleural effusion"])
 
 
 class FindingSpec(_Section):

@@ -258,8 +258,8 @@ def open_pipeline(settings: Settings) -> Pipeline:
         bundles,
         device=settings.device,
         default=default,
-        name_diseases=getattr(settings, "name_diseases", False),
-        adult_age=getattr(settings, "adult_age", ADULT_AGE),
+        name_diseases=settings.name_diseases,
+        adult_age=settings.adult_age,
     )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
+from cxr_triage.inference.manifest import Code
 from cxr_triage.triage.findings import Finding, Side
 from cxr_triage.triage.priority import Priority
 
@@ -45,6 +46,7 @@ class PredictedFinding(BaseModel):
         examples=["effusion"],
     )
     words: str = Field(description="The finding as text for people.", examples=["pleural effusion"])
+    code: Code = Field(description="The finding as a coded term.")
     probability: float = Field(description="How likely the film shows it, from 0 to 1.", examples=[0.9])
     present: bool = Field(description="The probability reaches the finding's threshold.", examples=[True])
     priority: AssessedPriority = Field(

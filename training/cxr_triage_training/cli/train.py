@@ -23,7 +23,7 @@ from cxr_triage_training.engine.config import (
     SslConfig,
 )
 from cxr_triage_training.recipes.ssl import MethodName
-from cxr_triage_training.recipes.triage.options import Remedies, RobustSchedule
+from cxr_triage_training.recipes.triage.config import AugmentationConfig, RobustConfig
 
 train = Typer(help="Train one stage of a model, on the train split of a catalog.", no_args_is_help=True)
 
@@ -81,20 +81,20 @@ def robust(
     start: StartFrom = RESNET50,
     pretrained: Pretrained = True,
     without: Without = None,
-    config: RobustSchedule,
-    remedies: Remedies,
+    config: RobustConfig,
+    augmentation: AugmentationConfig,
 ) -> None:
-    """Fine-tune a default model: classes, lungs, lesions and the gate, for hospitals it has not seen."""
+    """Fine-tune a default model: classes, findings, maps and the gate. It can start from a bundle too."""
+    from cxr_triage.inference.bundle import MANIFEST, Bundle
     from cxr_triage.validation.catalog import read_catalog
     from cxr_triage_training.engine.runs import InitialWeights
     from cxr_triage_training.recipes.triage.recipe import train_robust
 
-    films, others, first = (
-        read_catalog(catalog),
-        read_catalog(refuse),
-        InitialWeights.of(start, pretrained=pretrained),
-    )
-    train_robust(run, films, others, first, config, remedies, without=without or [])
+    films = read_catalog(catalog)
+    others = read_catalog(refuse)
+    is_bundle = pretrained and Path(start, MANIFEST).is_file()
+    first = Bundle.open(Path(start)) if is_bundle else InitialWeights.of(start, pretrained=pretrained)
+    train_robust(run, films, others, first, config, augmentation, without=without or [])
     echo(f"{run} is finished and ready to export.")
 
 

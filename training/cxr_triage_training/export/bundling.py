@@ -1,5 +1,6 @@
 """Write a network as a bundle, and hold the bundle against PyTorch."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,13 +9,13 @@ import onnx
 import onnxruntime
 import torch
 from numpy.typing import NDArray
+from onnx.external_data_helper import set_external_data
 
 from cxr_triage.cores import usable_cores
 from cxr_triage.imaging import Grey
-from cxr_triage.inference.bundle import GRAPHS, Bundle
+from cxr_triage.inference.bundle import GRAPHS, WEIGHTS, Bundle, Heads
 from cxr_triage.inference.manifest import Manifest
 from cxr_triage.inference.session import CPU, Session, session_options
-from cxr_triage_training.export.files import write_bundle
 from cxr_triage_training.export.graphs import (
     COARSE,
     FINE,
@@ -29,7 +30,10 @@ from cxr_triage_training.models.encoder import standardise
 from cxr_triage_training.models.heads import LinearHead
 from cxr_triage_training.models.network import Network
 
-_TRIAL_FILMS, _BATCH_SIZE = 64, 16
+_TRIAL_FILMS = 64
+_BATCH_SIZE = 16
+_INLINE_BYTES = 1024
+_ALIGNMENT = 64
 
 
 class Agreement(NamedTuple):
@@ -43,7 +47,7 @@ class Agreement(NamedTuple):
 def export(
     network: Network, folder: Path, manifest: Manifest, samples: Grey, *, in_float: bool = False
 ) -> Bundle:
-    """`samples` are a few hundred training films at the input size, which set the int8 ranges.
+    """Write a bundle. `samples` are a few hundred preprocessed films, which set the int8 ranges.
 
     With `in_float` only the weights are int8, and a CPU computes in float.
     """
@@ -60,7 +64,8 @@ def export(
         int8 = to_int8(encoder, standardise(films).numpy(), clip=False)
     else:
         # Clipping rare extremes halves a ResNet's error, and multiplies the autoencoder's.
-        standardised, trial = standardise(torch.from_numpy(samples)).numpy(), samples[:_TRIAL_FILMS]
+        standardised = standardise(torch.from_numpy(samples)).numpy()
+        trial = samples[:_TRIAL_FILMS]
         exact = network.logits(trial, batch_size=_BATCH_SIZE).numpy()
         int8 = min(
             (to_int8(encoder, standardised, clip=clip) for clip in (False, True)),
@@ -68,28 +73,55 @@ def export(
         )
     encoders = {"cpu": to_float(encoder, int8) if in_float else int8, "cuda": to_half(encoder, int8)}
     graphs = {device: join(start, each, *heads) for device, each in encoders.items()}
-    return write_bundle(folder, graphs, manifest)
+    return _write_bundle(folder, graphs, manifest, np.array(list(network.finding_heads().values())))
 
 
-def export_on_encoder(base: Bundle, head: LinearHead, folder: Path, manifest: Manifest) -> Bundle:
-    """A bundle with the encoder of `base` under a new head, which reads the base's `features`."""
+def export_on_encoder(
+    base: Bundle, head: LinearHead, folder: Path, manifest: Manifest, heads: Heads | None = None
+) -> Bundle:
+    """Write the encoder of `base` under a new class head, with `heads` for the manifest's findings."""
     graphs = {}
     for device, name in GRAPHS.items():
         model = onnx.shape_inference.infer_shapes(onnx.load(base.folder / name))
         graphs[device] = onnx.utils.Extractor(model).extract_model(["films"], [COARSE])
     shape = [axis.dim_value for axis in graphs["cpu"].graph.output[0].type.tensor_type.shape.dim[1:]]
     classes = class_graph(head, torch.zeros(2, *shape))
-    return write_bundle(folder, {device: join(graph, classes) for device, graph in graphs.items()}, manifest)
+    joined = {device: join(graph, classes) for device, graph in graphs.items()}
+    return _write_bundle(folder, joined, manifest, heads)
 
 
 def compare(network: Network, bundle: Bundle, films: Grey) -> Agreement:
-    """`films` are at the input size."""
-    manifest, session = bundle.manifest, Session(bundle, device="cpu")
+    """Hold a bundle against its network, on preprocessed films."""
+    manifest = bundle.manifest
+    session = Session(bundle, device="cpu")
     floats = network.eval().logits(films, batch_size=_BATCH_SIZE).numpy()
     int8 = np.stack([session.run(film)["logits"] for film in films])
     exact, served = (manifest.calibration.probabilities(each, manifest.labels) for each in (floats, int8))
-    same, gap = np.mean(exact.argmax(1) == served.argmax(1)), np.abs(exact - served).max(1).mean()
+    same = np.mean(exact.argmax(1) == served.argmax(1))
+    gap = np.abs(exact - served).max(1).mean()
     return Agreement(len(films), round(float(same), 4), round(float(gap), 4))
+
+
+def _write_bundle(
+    folder: Path, graphs: Mapping[str, onnx.ModelProto], manifest: Manifest, heads: Heads | None
+) -> Bundle:
+    """Write the graphs for each device, with each large tensor stored once for all of them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    offsets: dict[bytes, int] = {}
+    with (folder / WEIGHTS).open("wb") as weights:
+        for device, model in graphs.items():
+            for tensor in model.graph.initializer:
+                if len(content := tensor.raw_data) <= _INLINE_BYTES:
+                    continue
+                if content not in offsets:
+                    offsets[content] = weights.tell()
+                    weights.write(content + bytes(-len(content) % _ALIGNMENT))
+                set_external_data(tensor, WEIGHTS, offsets[content], len(content))
+                tensor.ClearField("raw_data")
+            (folder / GRAPHS[device]).write_bytes(model.SerializeToString())
+    for device in graphs:
+        onnx.checker.check_model(folder / GRAPHS[device])
+    return Bundle.seal(folder, manifest, heads)
 
 
 def _logits(graph: onnx.ModelProto, films: Grey) -> NDArray[np.float32]:

@@ -1,6 +1,7 @@
 """A network as ONNX graphs that join by name, so that the encoder alone can change precision.
 
-films -> standardised -> fine, coarse -> logits, heatmaps, features, and perhaps view, lungs, lesions
+films -> standardised -> fine, coarse -> logits, heatmaps, features, feature_map
+                                      -> view, framing, lungs, lesions, if the network triages
 """
 
 from collections.abc import Callable, Sequence
@@ -13,37 +14,44 @@ from torch import Tensor, nn
 from cxr_triage_training.models.encoder import Encoder, standardise
 from cxr_triage_training.models.heads import LinearHead, TriageHead
 
-FINE, COARSE = "fine", "coarse"
-"""The encoder's last two feature maps."""
+FINE = "fine"
+COARSE = "coarse"
+"""These are the encoder's last two feature maps."""
 
 
 def input_graph(films: Tensor) -> ModelProto:
+    """Trace the step that removes each film's mean and spread."""
     return _trace(nn.Identity(), lambda films: [standardise(films)], {"films": films}, ["standardised"])
 
 
 def encoder_graph(encoder: Encoder, films: Tensor, maps: Sequence[str]) -> ModelProto:
+    """Trace an encoder up to its last feature maps, which take the names in `maps`."""
     inputs = {"standardised": standardise(films)}
     return _trace(encoder, lambda grey: encoder.body(grey)[-len(maps) :], inputs, maps)
 
 
 def class_graph(head: LinearHead, coarse: Tensor) -> ModelProto:
-    def outputs(coarse: Tensor) -> list[Tensor]:
-        return [head(coarse), head.heatmaps(coarse), coarse.mean((2, 3))]
+    """Trace a class head. It also gives out what the heads of findings read."""
 
-    return _trace(head, outputs, {COARSE: coarse}, ["logits", "heatmaps", "features"])
+    def outputs(coarse: Tensor) -> list[Tensor]:
+        return [head(coarse), head.heatmaps(coarse), coarse.mean((2, 3)), coarse.clone()]
+
+    return _trace(head, outputs, {COARSE: coarse}, ["logits", "heatmaps", "features", "feature_map"])
 
 
 def triage_graph(head: TriageHead, fine: Tensor, coarse: Tensor) -> ModelProto:
+    """Trace the gate, the framing and the maps. The findings' heads stay outside, to be refitted."""
+
     def outputs(fine: Tensor, coarse: Tensor) -> list[Tensor]:
         view, maps = head(fine, coarse)
         shares = maps.sigmoid()
-        return [view.softmax(1), shares[:, :2], shares[:, 2]]
+        return [view.softmax(1), head.framing(coarse).sigmoid(), shares[:, :2], shares[:, 2]]
 
-    return _trace(head, outputs, {FINE: fine, COARSE: coarse}, ["view", "lungs", "lesions"])
+    return _trace(head, outputs, {FINE: fine, COARSE: coarse}, ["view", "framing", "lungs", "lesions"])
 
 
 def join(*pieces: ModelProto) -> ModelProto:
-    """One graph, in which a piece's inputs are the earlier pieces' outputs of the same name."""
+    """Return one graph, in which a piece's inputs are the earlier pieces' outputs of the same name."""
     consumed = {value.name for piece in pieces for value in piece.graph.input}
     graphs = [_prefixed(piece, index).graph for index, piece in enumerate(pieces)]
     graph = onnx.helper.make_graph(
@@ -61,7 +69,7 @@ _OPSET = 20
 
 
 def _prefixed(piece: ModelProto, index: int) -> ModelProto:
-    """A copy whose inner names cannot collide with another piece's."""
+    """Return a copy whose inner names cannot collide with another piece's."""
     renamed = onnx.compose.add_prefix(piece, f"{index}/")
     graph = renamed.graph
     public = {value.name: value.name.removeprefix(f"{index}/") for value in [*graph.input, *graph.output]}
@@ -81,7 +89,8 @@ def _prefixed(piece: ModelProto, index: int) -> ModelProto:
 class _Piece(nn.Module):
     def __init__(self, owner: nn.Module, function: Callable[..., list[Tensor]]) -> None:
         super().__init__()
-        self.owner, self.function = owner, function
+        self.owner = owner
+        self.function = function
 
     def forward(self, *inputs: Tensor) -> list[Tensor]:
         return self.function(*inputs)

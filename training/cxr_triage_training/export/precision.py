@@ -23,7 +23,7 @@ class _Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
 
 
 def to_int8(encoder: ModelProto, samples: NDArray[np.float32], *, clip: bool) -> ModelProto:
-    """Each activation's range spans all the samples or, with `clip`, is the mean of its range in each."""
+    """Quantise. An activation's range spans the samples or, with `clip`, is the mean of its range in each."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "int8.onnx"
         quantization.quantize_static(
@@ -38,17 +38,20 @@ def to_int8(encoder: ModelProto, samples: NDArray[np.float32], *, clip: bool) ->
 
 
 def to_float(encoder: ModelProto, int8: ModelProto) -> ModelProto:
+    """Return the encoder in float, over the weights of `int8`."""
     return _with_weights_of(int8, encoder)
 
 
 def to_half(encoder: ModelProto, int8: ModelProto) -> ModelProto:
+    """Return the encoder in half precision, over the weights of `int8`."""
     return _with_weights_of(int8, convert_float_to_float16(copy.deepcopy(encoder), keep_io_types=True))
 
 
 def _with_weights_of(int8: ModelProto, encoder: ModelProto) -> ModelProto:
     """Weights are rebuilt by Cast and Mul, which ONNX Runtime folds at load, unlike DequantizeLinear."""
     quantised = {tensor.name: tensor for tensor in int8.graph.initializer}
-    tensors, nodes = [], []
+    tensors = []
+    nodes = []
     for tensor in encoder.graph.initializer:
         steps, scale = (quantised.get(f"{tensor.name}_{part}") for part in ("quantized", "scale"))
         if steps is None or scale is None or len(steps.dims) != 4:

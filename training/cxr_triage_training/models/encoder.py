@@ -11,7 +11,7 @@ from cxr_triage_training.models.autoencoder import AUTOENCODER, Blocks
 
 
 def standardise(films: Tensor) -> Tensor:
-    """Films by height by width, as bytes, to one channel with each film's own mean and spread removed."""
+    """Turn a batch of 8-bit films into one channel, with each film's own mean and spread removed."""
     grey = films.unsqueeze(1).float()
     centred = grey - grey.mean((2, 3), keepdim=True)
     return centred / (centred.square().mean((2, 3), keepdim=True) + 1).sqrt()
@@ -26,7 +26,8 @@ class Encoder(nn.Module):
         super().__init__()
         self.architecture = architecture
         if architecture == AUTOENCODER:
-            self.body, self.channels = Blocks(), list(Blocks.CHANNELS)
+            self.body = Blocks()
+            self.channels = list(Blocks.CHANNELS)
         else:
             self.body = timm.create_model(architecture, pretrained=pretrained, in_chans=1, features_only=True)
             self.channels = self.body.feature_info.channels()
@@ -39,20 +40,24 @@ class Encoder(nn.Module):
 
     @staticmethod
     def knows(architecture: str) -> bool:
+        """Say whether an encoder of this architecture can be built."""
         return architecture == AUTOENCODER or timm.is_model(architecture)
 
     def stages(self, films: Tensor) -> list[Tensor]:
-        """The feature map at each stride, finest first."""
+        """Return the feature map at each stride, finest first."""
         return list(self.body(standardise(films)))
 
     def forward(self, films: Tensor) -> Tensor:
+        """Return the last feature map."""
         return self.stages(films)[-1]
 
     def save(self, path: Path) -> None:
+        """Write the architecture's name and the weights."""
         torch.save({"architecture": self.architecture, "weights": self.state_dict()}, path)
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Read what `save` wrote."""
         saved = torch.load(path, map_location="cpu")
         encoder = cls(saved["architecture"], pretrained=False)
         encoder.load_state_dict(saved["weights"])

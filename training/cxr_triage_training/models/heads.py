@@ -11,11 +11,11 @@ class LinearHead(nn.Module):
     """Class logits that are linear in the last feature map, so Grad-CAM++ needs no backward pass."""
 
     def gradient(self, maps: Tensor) -> Tensor:
-        """Of each logit by each cell of `maps`: classes by channels by cells, or by one if all are alike."""
+        """Return each logit's gradient: classes by channels by cells, or by one if all cells are alike."""
         raise NotImplementedError
 
     def heatmaps(self, maps: Tensor) -> Tensor:
-        """Grad-CAM++ (Chattopadhay et al. 2018, equation 19): films by classes by height by width, 0 to 1."""
+        """Return Grad-CAM++ (Chattopadhay et al. 2018, equation 19), 0 to 1, for each film and class."""
         cells = maps.flatten(2)
         slope = self.gradient(maps).relu()
         totals = cells.sum(2)[:, None, :, None]
@@ -34,9 +34,11 @@ class PooledHead(LinearHead):
         self.linear = nn.Linear(channels, classes)
 
     def forward(self, maps: Tensor) -> Tensor:
+        """Return the logits for the last feature maps."""
         return self.linear.forward(maps.mean((2, 3)))
 
     def gradient(self, maps: Tensor) -> Tensor:
+        """Share each weight equally among the cells."""
         return self.linear.weight[:, :, None] / (maps.shape[2] * maps.shape[3])
 
 
@@ -48,23 +50,29 @@ class FlatHead(LinearHead):
         self.linear = nn.Linear(features, classes)
 
     def forward(self, maps: Tensor) -> Tensor:
+        """Return the logits for the last feature maps."""
         return self.linear.forward(maps.flatten(1))
 
     def gradient(self, maps: Tensor) -> Tensor:
+        """Return the weights, of which each cell has its own."""
         return self.linear.weight.reshape(self.linear.out_features, maps.shape[1], -1)
 
 
 class TriageHead(nn.Module):
-    """Logits of the view, and of three maps: the lung on the image's left, that on its right, and opacity."""
+    """The heads that triage needs: the view, the framing, the findings, and maps of lungs and opacity."""
 
-    def __init__(self, fine_channels: int, coarse_channels: int, width: int = 48) -> None:
+    def __init__(self, fine_channels: int, coarse_channels: int, findings: int, width: int = 48) -> None:
         super().__init__()
         self.view = PooledHead(coarse_channels, len(View))
-        self.fine, self.coarse = nn.Conv2d(fine_channels, width, 1), nn.Conv2d(coarse_channels, width, 1)
+        self.framing = PooledHead(coarse_channels, 2)
+        self.findings = PooledHead(coarse_channels, findings)
+        self.fine = nn.Conv2d(fine_channels, width, 1)
+        self.coarse = nn.Conv2d(coarse_channels, width, 1)
         self.maps = nn.Sequential(
             nn.ReLU(), nn.Conv2d(width, width, 3, padding=1), nn.ReLU(), nn.Conv2d(width, 3, 1)
         )
 
     def forward(self, fine: Tensor, coarse: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the logits of the view, and of three maps: image-left lung, image-right lung and opacity."""
         merged = torch.add(self.fine(fine), interpolate(self.coarse(coarse), scale_factor=2.0))
         return self.view(coarse), self.maps(merged)

@@ -1,1 +1,1 @@
-"""Fine-tuning that learns the disease rather than the hospital. docs/model.md gives the reasons."""
+"""The recipe of the default model, which learns the disease and not the hospital. See docs/model.md."""

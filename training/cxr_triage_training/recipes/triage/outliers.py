@@ -1,5 +1,7 @@
 """Pictures for the gate to refuse, made from chest films, from other images and from nothing."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 from numpy.random import Generator
@@ -7,7 +9,10 @@ from numpy.random import Generator
 from cxr_triage.imaging import Grey, square
 from cxr_triage.triage.gate import View
 from cxr_triage_training.data.augmentations import random_crop
-from cxr_triage_training.recipes.triage.styles import as_grey, smooth_noise
+from cxr_triage_training.recipes.triage.augmentation import as_grey, smooth_noise
+
+_GRIDS = ((1, 2), (1, 2), (1, 2), (2, 1), (2, 1), (2, 2), (2, 2), (1, 3), (2, 3), (3, 2), (3, 3))
+MONTAGE_PICTURES = 9
 
 
 def spoil(film: Grey, rng: Generator) -> tuple[Grey, View]:
@@ -23,6 +28,17 @@ def spoil(film: Grey, rng: Generator) -> tuple[Grey, View]:
     return makers[rng.integers(len(makers))](film, rng), View.OTHER
 
 
+def montage(pictures: Sequence[Grey], rng: Generator, size: int) -> Grey:
+    """Lay two to nine of the pictures out in a grid, as a figure in a paper or a viewer's screen does."""
+    rows, columns = _GRIDS[rng.integers(len(_GRIDS))]
+    gutter = int(rng.choice((0, 0, 2, 6)))
+    shade = int(rng.choice((0, 255)))
+    tiles = [np.pad(square(picture, size // 2), gutter, constant_values=shade) for picture in pictures]
+    if rng.random() < 0.3:
+        tiles = tiles[:1] * len(tiles)
+    return square(np.block([tiles[row * columns : (row + 1) * columns] for row in range(rows)]), size)
+
+
 def vary(picture: Grey, view: View, rng: Generator) -> Grey:
     """Stretch a few images to refuse into many."""
     picture = random_crop(picture, rng, len(picture), smallest=0.6 if view is View.LATERAL else 0.15)
@@ -32,7 +48,7 @@ def vary(picture: Grey, view: View, rng: Generator) -> Grey:
 
 
 def _edge_of(film: Grey, rng: Generator) -> Grey:
-    """A shoulder, a neck or an upper abdomen: true radiographs of other parts."""
+    """Cut out a shoulder, a neck or an upper abdomen: true radiographs of other parts."""
     size = len(film)
     height, width = (rng.uniform((0.2, 0.3), (0.33, 0.9)) * size).astype(int)
     left = rng.integers(size - width + 1)
@@ -41,7 +57,7 @@ def _edge_of(film: Grey, rng: Generator) -> Grey:
 
 
 def _one_side(film: Grey, rng: Generator) -> Grey:
-    """Half a chest. Like a lateral view, it has ribs and lung, but not two lungs."""
+    """Cut out half a chest. Like a lateral view, it has ribs and lung, but not two lungs."""
     size = len(film)
     half = film[:, : int(size * rng.uniform(0.42, 0.55))]
     padded = np.pad(half, ((0, 0), rng.integers(size // 8, size=2).tolist()))
@@ -54,15 +70,17 @@ def _shuffled(film: Grey, rng: Generator) -> Grey:
 
 
 def _noise(film: Grey, rng: Generator) -> Grey:
-    """From a blank frame through clouds to white noise."""
+    """Make anything from a blank frame through clouds to white noise."""
     size = len(film)
     cloud = sum(smooth_noise(rng, size, cells=cells) * rng.random() ** 3 for cells in (2, 5, 14, 50, size))
     return as_grey(np.asarray(rng.uniform(0, 255) + cloud * rng.choice((0, 5, 60, 60))))
 
 
 def _shapes(film: Grey, rng: Generator) -> Grey:
-    picture, size = _noise(film, rng), len(film)
+    picture = _noise(film, rng)
+    size = len(film)
     for _ in range(rng.integers(1, 12)):
-        centre, axes = rng.integers(size, size=2).tolist(), rng.integers(2, size // 2, size=2).tolist()
+        centre = rng.integers(size, size=2).tolist()
+        axes = rng.integers(2, size // 2, size=2).tolist()
         cv2.ellipse(picture, centre, axes, rng.uniform(0, 180), 0, 360, rng.uniform(0, 255), -1)
     return np.asarray(cv2.GaussianBlur(picture, (0, 0), rng.uniform(0.3, 5)))

@@ -1,48 +1,76 @@
-"""The robust stage, from lists of films to a network that triages."""
+"""`train robust`: from lists of films to a network that triages."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
+from lightning.pytorch.callbacks import EMAWeightAveraging
+
 from cxr_triage.errors import SetupError
-from cxr_triage.inference.manifest import FOUR_CLASSES
+from cxr_triage.imaging import Grey
+from cxr_triage.inference.bundle import Bundle
+from cxr_triage.inference.manifest import FOUR_CLASSES, OPACITY
 from cxr_triage.validation.catalog.labels import allowed
-from cxr_triage.validation.catalog.loading import Record
-from cxr_triage.validation.catalog.selection import check_names, describe, named, training_films
+from cxr_triage.validation.catalog import Record, select
+from cxr_triage.validation.catalog.selection import check_names, describe, training_films
 from cxr_triage_training.engine.runs import InitialWeights, Run
 from cxr_triage_training.engine.trainer import fit
+from cxr_triage_training.export.restore import initial_weights, restore
 from cxr_triage_training.models.network import Network
-from cxr_triage_training.recipes.triage.examples import Examples
-from cxr_triage_training.recipes.triage.options import Remedies, RobustSchedule
-from cxr_triage_training.recipes.triage.stage import RobustStage
+from cxr_triage_training.recipes.triage.config import AugmentationConfig, RobustConfig
+from cxr_triage_training.recipes.triage.examples import Examples, learnable_findings
+from cxr_triage_training.recipes.triage.module import TriageModule
+
+_AVERAGE_EVERY = 4
+_AVERAGE_DECAY = 0.98
+"""The finished weights are a moving average over about the last 200 steps."""
+_LEAST_STEPS_TO_AVERAGE = 1000
+"""The average of a shorter run would still hold much of its starting weights."""
+_SAMPLES = 128
 
 
 def train_robust(
     folder: Path,
     films: Sequence[Record],
     others: Sequence[Record],
-    start: InitialWeights,
-    config: RobustSchedule,
-    remedies: Remedies,
+    start: InitialWeights | Bundle,
+    config: RobustConfig,
+    augmentation: AugmentationConfig,
     *,
     without: Sequence[str],
 ) -> None:
-    """`others` are images to refuse, labelled with their kind. Both lists may hold every split."""
+    """Train into `folder`. `others` are images to refuse, labelled by kind. Both may hold every split."""
     check_names(without, [*films, *others])
-    films, others = (training_films(named(records, without=without)) for records in (films, others))
+    films, others = (training_films(select(records, without=without, strict=False)) for records in (films, others))
     _check(films, config)
-    details = {"without": sorted(without), **asdict(remedies), "to_refuse": describe(others)}
-    run = Run(folder, "robust", start, config, films, **details)
+    first = initial_weights(start) if isinstance(start, Bundle) else start
+    details = {"without": sorted(without), **asdict(augmentation), "to_refuse": describe(others)}
+    run = Run(folder, "robust", first, config, films, **details)
     if run.finished:
         return
-    network = Network(start.encoder(), FOUR_CLASSES, input_size=config.sizes[-1], triages=True)
-    if start.network and start.network.triage:
-        network.load_state_dict(start.network.state_dict())
-    fit(RobustStage(network, Examples(films, others, max(config.sizes), remedies), config), folder)
+    examples = Examples(films, others, augmentation)
+    network = Network(first.encoder(), FOUR_CLASSES, input_size=config.sizes[-1], findings=examples.findings)
+    if isinstance(start, Bundle):
+        restore(network, start, _renderings(examples, config.sizes[0]))
+    elif first.network and first.network.triage:
+        network.take_heads(first.network)
+    steps = config.epochs * (config.films_per_epoch or len(examples.records)) // config.batch_size
+    average = EMAWeightAveraging(decay=_AVERAGE_DECAY, update_every_n_steps=_AVERAGE_EVERY)
+    fit(
+        TriageModule(network, examples, config), folder, [average] if steps >= _LEAST_STEPS_TO_AVERAGE else []
+    )
     run.finish_network(network)
 
 
-def _check(films: Sequence[Record], config: RobustSchedule) -> None:
+def _renderings(examples: Examples, size: int) -> Grey:
+    rng = np.random.default_rng(0)
+    weights = examples.weights()
+    chosen = rng.choice(len(weights), _SAMPLES, p=weights / weights.sum())
+    return np.stack([examples.draw(index, rng, size)[0].film for index in chosen])
+
+
+def _check(films: Sequence[Record], config: RobustConfig) -> None:
     if any(size % 32 for size in config.sizes):
         raise SetupError("bad_option", "Each film size must be a multiple of 32.")
     for label in {film.label for film in films}:
@@ -50,3 +78,5 @@ def _check(films: Sequence[Record], config: RobustSchedule) -> None:
             raise SetupError("unknown_label", f"The label {label} is none of {', '.join(FOUR_CLASSES)}.")
     if not any(film.lungs for film in films) or not any(film.lesions for film in films):
         raise SetupError("no_masks", "Triage is learned from masks: some films need lungs, and some lesions.")
+    if OPACITY not in learnable_findings(films):
+        raise SetupError("one_class", "Triage needs films with an opacity, and films without one.")

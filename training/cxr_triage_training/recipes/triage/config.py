@@ -9,7 +9,9 @@ from cxr_triage_training.engine.config import TrainConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class RobustSchedule(TrainConfig):
+class RobustConfig(TrainConfig):
+    """How long to train, at which sizes, and how much two renderings of a film must agree."""
+
     epochs: int = 30
     batch_size: int = 32
     learning_rate: float = 3e-4
@@ -18,10 +20,15 @@ class RobustSchedule(TrainConfig):
         tuple[int, ...],
         Option(min=64, help="Film sizes, multiples of 32, each for an equal share of the epochs. Repeat it."),
     ] = (128, 160, 224)
+    consistency: Annotated[
+        float, Option(min=0, help="The weight of the loss between the two renderings of each film.")
+    ] = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Remedies:
+class AugmentationConfig:
+    """How films and labels are changed, so that the model learns the disease and not the hospital."""
+
     foreign: Annotated[
         float, Option(min=0, max=1, help="The share of films restyled as if from an unknown hospital.")
     ] = 0.5
@@ -33,8 +40,15 @@ class Remedies:
         Option(help="What a restyled COVID film should be called."),
     ] = "lung_opacity"
     recast: Annotated[
-        bool, Option(help="A partial label rules out viral pneumonia, and allows normal at a site with none.")
+        bool,
+        Option(help="A partial label rules out viral pneumonia, and allows normal if no opacity is known."),
     ] = True
     spoiled: Annotated[
         float, Option(min=0, max=1, help="The share of films turned into something to refuse.")
     ] = 0.06
+    incomplete: Annotated[
+        float, Option(min=0, max=1, help="The share of films that lose a part of a lung.")
+    ] = 0.06
+    site_prior: Annotated[
+        float, Option(min=0, help="The most log-odds of a finding that a film's site may explain.")
+    ] = 1.5
