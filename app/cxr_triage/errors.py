@@ -40,5 +40,9 @@ class OverloadedError(TriageError):
     """The service has no room for another film just now. The sender should try again."""
 
 
+class DeviceError(TriageError):
+    """The GPU worked at start-up, and has failed since."""
+
+
 class SetupError(TriageError):
     """A bundle, a device, a setting or a list of films is unusable."""

@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 
-from cxr_triage.errors import ChoiceError, FilmError, OverloadedError, TriageError
+from cxr_triage.errors import ChoiceError, DeviceError, FilmError, OverloadedError, TriageError
 from cxr_triage.metrics import REFUSALS
 
 MEDIA_TYPE = "application/problem+json"
@@ -163,7 +163,7 @@ async def _answer(request: Request, error: Exception) -> Response:
 
 # A read-only PostgreSQL raises InternalError.
 _DATABASE_ERRORS = (OperationalError, InternalError, PoolTimeoutError)
-_OWN_ERRORS = (ApiError, FilmError, ChoiceError, OverloadedError)
+_OWN_ERRORS = (ApiError, FilmError, ChoiceError, DeviceError, OverloadedError)
 _FRAMEWORK_ERRORS = (RequestValidationError, HTTPException, ClientDisconnect)
 _CODE_OF_STATUS = {404: "not_found", 405: "method_not_allowed", 408: "upload_timeout", 413: "body_too_large"}
 

@@ -4,7 +4,6 @@ import ctypes
 import io
 import logging
 import sys
-from collections.abc import Callable
 from contextlib import redirect_stdout
 
 import cv2
@@ -14,17 +13,17 @@ from numpy.typing import NDArray
 
 from cxr_triage.errors import SetupError
 from cxr_triage.imaging import Grey, square
-from cxr_triage.inference.batching import Arrays, Batcher
+from cxr_triage.inference.batching import Batcher, Graph, summarise
 from cxr_triage.inference.bundle import GRAPHS, Bundle
 from cxr_triage.settings import Device
 
-CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
 
 Outputs = dict[str, NDArray[np.float32]]
 """A graph's outputs for one film, by name. docs/bundles.md lists them."""
 
-_Run = Callable[[Grey], Arrays]
-_VNNI = 23, 28
+VNNI_FEATURES = (23, 28)
 """OpenCV's numbers for AVX-512 VNNI and AVX-VNNI, which it does not name in Python."""
 
 log = logging.getLogger(__name__)
@@ -32,49 +31,74 @@ onnxruntime.set_default_logger_severity(4)  # It writes straight to standard err
 
 
 class Session:
-    """Safe to call from many threads. On a CPU each call keeps to the caller's thread; a GPU batches them."""
+    """Runs a bundle's graph for any number of threads.
+
+    On a CPU each call keeps to the caller's thread. On a GPU the calls are gathered into batches.
+    """
 
     def __init__(self, bundle: Bundle, *, device: Device = "auto") -> None:
         self.manifest = bundle.manifest
-        session, self._run = _open(bundle, device)
-        self._names = [output.name for output in session.get_outputs()]
-        self.provider: str = session.get_providers()[0]
-        self._try_out(bundle)
-
-    def run(self, pixels: Grey) -> Outputs:
-        return dict(zip(self._names, self._run(square(pixels, self.manifest.input_size)), strict=True))
-
-    def _try_out(self, bundle: Bundle) -> None:
-        """Warm up, and hold the graph against its manifest, which no checksum covers."""
+        self._names: list[str] = []
+        self._batcher = self._open_on_gpu(bundle, device)
+        self.provider = CUDA if self._batcher else CPU
         try:
-            outputs = self.run(np.zeros((8, 8), np.uint8))
-        except Exception as error:
-            raise _unusable(bundle, _gist(error)) from error
+            if not self._batcher:
+                self._cpu_graph = self._as_graph(load_graph(bundle, "cpu"))
+            outputs = self.run(np.zeros((8, 8), np.uint8))  # This also warms it up.
+        except Exception as error:  # ONNX Runtime's exceptions have no base of their own.
+            raise _unusable(bundle, summarise(error)) from error
+        # No checksum covers the manifest, so it is held against the graph.
         needed = {"logits", "heatmaps", *(("view", "lungs", "lesions") if self.manifest.thresholds else ())}
         if not needed <= outputs.keys() or len(outputs["logits"]) != len(self.manifest.labels):
             raise _unusable(bundle, "its graph's outputs do not fit its manifest")
 
+    @property
+    def is_working(self) -> bool:
+        """Whether the device still answers. A CPU always does."""
+        return self._batcher is None or self._batcher.is_working
 
-def _open(bundle: Bundle, device: Device) -> tuple[onnxruntime.InferenceSession, _Run]:
-    if device == "cuda" or (device == "auto" and _has_gpu()):
+    def run(self, pixels: Grey) -> Outputs:
+        """Return the graph's outputs for one film. Raise `DeviceError` if the GPU fails."""
+        film = square(pixels, self.manifest.input_size)
+        rows = self._batcher.run(film) if self._batcher else [out[0] for out in self._cpu_graph(film[None])]
+        return dict(zip(self._names, rows, strict=True))
+
+    def _open_on_gpu(self, bundle: Bundle, device: Device) -> Batcher | None:
+        if device == "cpu" or (device == "auto" and not _has_gpu()):
+            return None
         try:
-            return _open_on_gpu(bundle)
-        except Exception as error:  # ONNX Runtime's exceptions have no base of their own.
+            return Batcher(lambda: self._as_graph(_load_on_gpu(bundle)), input_size=self.manifest.input_size)
+        except Exception as error:
+            cause = summarise(error)
             if device == "cuda":
-                raise SetupError(
-                    "no_gpu", f"The device is cuda, but no GPU works: {_gist(error)}."
-                ) from error
-            log.warning(
-                "The GPU does not work, so %s runs on the CPU: %s.", bundle.manifest.name, _gist(error)
-            )
-    try:
-        session = load_graph(bundle, "cpu")
-    except Exception as error:
-        raise _unusable(bundle, _gist(error)) from error
-    return session, lambda film: [rows[0] for rows in session.run(None, {"films": film[None]})]
+                raise SetupError("no_gpu", f"The device is cuda, but no GPU works: {cause}.") from error
+            log.warning("The GPU does not work, so %s runs on the CPU: %s.", self.manifest.name, cause)
+        return None
+
+    def _as_graph(self, session: onnxruntime.InferenceSession) -> Graph:
+        self._names = [output.name for output in session.get_outputs()]
+        return lambda films: session.run(self._names, {"films": films})
 
 
-def _open_on_gpu(bundle: Bundle) -> tuple[onnxruntime.InferenceSession, _Run]:
+def load_graph(bundle: Bundle, graph: str, *, threads: int = 1) -> onnxruntime.InferenceSession:
+    """Load one of the bundle's graphs. `graph` is a key of `GRAPHS`."""
+    path = bundle.folder / GRAPHS[graph]
+    provider = CUDA if graph == "cuda" else CPU
+    return onnxruntime.InferenceSession(path, session_options(threads), [provider], enable_fallback=False)
+
+
+def session_options(threads: int) -> onnxruntime.SessionOptions:
+    """Return the options with which every graph is loaded."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    # Without VNNI, the x86 kernel for int8 weights saturates its 16-bit sums and gives wrong answers. With
+    # VNNI, the cure is not needed and halves the speed.
+    if not any(map(cv2.checkHardwareSupport, VNNI_FEATURES)):
+        options.add_session_config_entry("session.x64quantprecision", "1")
+    return options
+
+
+def _load_on_gpu(bundle: Bundle) -> onnxruntime.InferenceSession:
     if not _has_gpu():
         raise OSError("no NVIDIA driver reports a device")
     if CUDA not in onnxruntime.get_available_providers():
@@ -84,40 +108,17 @@ def _open_on_gpu(bundle: Bundle) -> tuple[onnxruntime.InferenceSession, _Run]:
     session = load_graph(bundle, "cuda")
     if session.get_providers()[0] != CUDA:
         raise OSError("the CUDA libraries did not load; install the cuda extra")
-    batcher = Batcher(
-        lambda films: session.run(None, {"films": films}), input_size=bundle.manifest.input_size
-    )
-    return session, batcher.run
-
-
-def load_graph(bundle: Bundle, graph: str, *, threads: int = 1) -> onnxruntime.InferenceSession:
-    """`graph` is a key of `GRAPHS`."""
-    path, provider = bundle.folder / GRAPHS[graph], CUDA if graph == "cuda" else CPU
-    return onnxruntime.InferenceSession(path, session_options(threads), [provider], enable_fallback=False)
-
-
-def session_options(threads: int) -> onnxruntime.SessionOptions:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    # Without VNNI, the x86 kernel for int8 weights saturates its 16-bit sums. With it, the cure only
-    # halves the speed.
-    if not any(map(cv2.checkHardwareSupport, _VNNI)):
-        options.add_session_config_entry("session.x64quantprecision", "1")
-    return options
+    return session
 
 
 def _has_gpu() -> bool:
-    """Asks the driver, which is far quicker than loading the CUDA libraries to find out."""
+    """Ask the driver, which is far quicker than loading the CUDA libraries to find out."""
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         return False
     count = ctypes.c_int()
     return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
-
-
-def _gist(error: Exception) -> str:
-    return " ".join(str(error).split())[:300].rstrip(".")
 
 
 def _unusable(bundle: Bundle, cause: str) -> SetupError:
