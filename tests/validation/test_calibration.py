@@ -6,7 +6,7 @@ import pytest
 from cxr_triage.errors import SetupError
 from cxr_triage.inference.manifest import Calibration
 from cxr_triage.validation.calibration.fitter import Fitter
-from cxr_triage.validation.calibration.thresholds import routine_below, stat_from
+from cxr_triage.validation.calibration.aims import routine_below, stat_from
 from cxr_triage.validation.evaluation.figures import figures_of
 from tests.validation.readings import EXTENSIVE, MANIFEST, THRESHOLDS, reading, site
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from cxr_triage.errors import SetupError
 from cxr_triage.inference.manifest import NORMAL, Calibration, Manifest, Thresholds
-from cxr_triage.validation.calibration import thresholds
+from cxr_triage.validation.calibration import aims as thresholds
 from cxr_triage.validation.calibration.probabilities import fit_calibration
 from cxr_triage.validation.catalog.labels import OTHER_ABNORMAL, is_disease, right_answers
 from cxr_triage.validation.catalog.selection import deal

@@ -1,59 +1,69 @@
-"""The thresholds of app/cxr_triage/triage/priority.py that meet its aims on a set of calibrated readings."""
+"""Thresholds that meet an aim on some scores: a sensitivity, or a share of films that are stat."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 
-from cxr_triage.inference.manifest import NORMAL
-from cxr_triage.validation.evaluation.readings import Reading
+import numpy as np
+from numpy.typing import ArrayLike
 
-DISEASED_ROUTINE, ABNORMAL_ROUTINE, NORMAL_NOT_ROUTINE, NORMAL_STAT = 0.05, 0.25, 0.15, 0.01
-"""The most of each that is aimed at."""
-EXTENSIVE_STAT, _WITH_MARGIN = 0.8, 0.9
+from cxr_triage.inference.manifest import OPACITY
+from cxr_triage.validation.scoring import ScoredFilm, assessed
 
-_EVEN_ODDS = 0.25
-"""The urgency of a clear film that is as likely abnormal as not. None above it is confidently normal."""
+_FULL_SITE = 10
+"""A site with fewer films than this weighs less than the others, or one film could set a threshold."""
+
+_FEWEST_EXTENSIVE = 10
+_FEWEST_NORMAL = 20
+_NORMAL_STAT = 0.01
+_EXTENSIVE_STAT = 0.8
+_EXTENSIVE_STAT_WITH_MARGIN = 0.9
 _STEP = 1e-4
 
 
-def routine_below(
-    *, diseased: Sequence[Reading], abnormal: Sequence[Reading], normal: Sequence[Reading]
+def threshold_for_sensitivity(
+    scores: ArrayLike, sensitivity: float, sites: Sequence[str] | None = None
 ) -> float:
-    """The middle of the range in which all aims hold or, if there is none, the most that disease allows."""
+    """Return the score that this share of new positive films will reach. `scores` are positive films'.
 
-    def urgencies(readings: Sequence[Reading]) -> list[float]:
-        return [r.urgency if r.answer == NORMAL else math.inf for r in readings]
-
-    high = min(
-        _EVEN_ODDS,
-        _passed_by(DISEASED_ROUTINE, urgencies(diseased)),
-        _passed_by(ABNORMAL_ROUTINE, urgencies(abnormal)),
-    )
-    low = -_passed_by(NORMAL_NOT_ROUTINE, (-urgency for urgency in urgencies(normal)))
-    return _rounded_down(min(high, (max(low, 0) + high) / 2))
-
-
-def stat_from(*, extensive: Sequence[Reading], normal: Sequence[Reading]) -> float | None:
-    """As high as leaves a margin on extensive films. Normal films can take up the margin, but no more.
-
-    None if the model calls every extensive film normal, so that no threshold would make one stat.
+    A new film falls below the k-th lowest of n scores with a chance of k / (n + 1). With too few films for
+    the sensitivity, the result is the lowest score. If `sites` are given, each weighs the same.
     """
-    shares = sorted(r.involved for r in extensive if r.answer != NORMAL)
-    if not shares:
-        return None
-    with_margin, without = (
-        shares[-min(math.ceil(aim * len(extensive)), len(shares))] for aim in (_WITH_MARGIN, EXTENSIVE_STAT)
+    scores = np.asarray(scores, float)
+    counts = Counter(sites or ())
+    weights = (
+        np.array([1 / max(counts[site], _FULL_SITE) for site in sites]) if sites else np.ones(len(scores))
     )
-    alarms = sorted((r.involved for r in normal if r.answer != NORMAL), reverse=True)
-    quiet = max(alarms[int(NORMAL_STAT * len(normal)) :], default=0) + 2 * _STEP
-    return _rounded_down(min(max(with_margin, quiet), without))
+    order = scores.argsort()
+    weights = weights[order] * len(scores) / weights.sum()
+    chances = (weights.cumsum() - weights / 2 + 0.5) / (len(scores) + 1)
+    return float(np.interp(1 - sensitivity, chances, scores[order]))
 
 
-def _passed_by(share: float, values: Iterable[float]) -> float:
-    """A new film falls below it with a chance of at most `share`: the k-th of n has k / (n + 1)."""
-    ordered = sorted(values)
-    return ordered[max(int(share * (len(ordered) + 1)) - 1, 0)] if ordered else math.inf
+def films_needed(sensitivity: float) -> int:
+    """Return the fewest positive films from which a threshold for this sensitivity can be found."""
+    return max(10, math.ceil(round(sensitivity / (1 - sensitivity), 6)))
 
 
-def _rounded_down(value: float) -> float:
-    """Which errs towards urgency for both thresholds."""
-    return round(max(value, 0) // _STEP * _STEP, 4)
+def fit_stat_from(films: Sequence[ScoredFilm]) -> float | None:
+    """Return the involved share of the lungs from which a likely opacity should be stat.
+
+    It makes 90% of the films with over half the lungs outlined stat. That may fall to 80% to keep stat normal
+    films at 1%. The result is None without 10 such films and 20 normal ones, or if none has a likely opacity.
+    """
+
+    def likely(some: Sequence[ScoredFilm]) -> list[float]:
+        return sorted((film.involved for film in some if film.findings[OPACITY] >= 0.5), reverse=True)
+
+    extensive = [film for film in assessed(films) if film.extensive]
+    normal = [film for film in assessed(films) if film.record.is_normal]
+    shares = likely(extensive)
+    if len(extensive) < _FEWEST_EXTENSIVE or len(normal) < _FEWEST_NORMAL or not shares:
+        return None
+
+    def reached_by(aim: float) -> float:
+        return shares[min(math.ceil(aim * len(extensive)), len(shares)) - 1]
+
+    quiet = max(likely(normal)[int(_NORMAL_STAT * len(normal)) :], default=0) + 2 * _STEP
+    threshold = min(max(reached_by(_EXTENSIVE_STAT_WITH_MARGIN), quiet), reached_by(_EXTENSIVE_STAT))
+    return round(threshold // _STEP * _STEP, 4)
