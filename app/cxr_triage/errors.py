@@ -3,6 +3,10 @@
 Messages name the cause and never quote the file, so they are safe to log.
 """
 
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class TriageError(Exception):
     """The base of this package's errors. Programs branch on `code`, and people read `message`."""
@@ -46,3 +50,15 @@ class DeviceError(TriageError):
 
 class SetupError(TriageError):
     """A bundle, a device, a setting or a list of films is unusable."""
+
+
+@contextmanager
+def file_errors() -> Iterator[None]:
+    """Turn a failure to read or write a file into a `SetupError` that names the file."""
+    try:
+        yield
+    except OSError as error:
+        if not error.filename and error.errno != errno.ENOSPC:  # Sockets raise it too.
+            raise
+        message = f"Cannot use {error.filename or 'a file'}: {error.strerror}."
+        raise SetupError("bad_file", message) from error

@@ -1,3 +1,5 @@
+"""The routes that assess one film."""
+
 import base64
 import io
 import tempfile
@@ -29,7 +31,8 @@ def assert_problem(response, status, code):
 
 def test_a_prediction_is_whole_and_consistent(client):
     answer = predict(client)
-    probabilities, heatmap = answer["probabilities"], np.array(answer["heatmap"])
+    probabilities = answer["probabilities"]
+    heatmap = np.array(answer["heatmap"])
     assert set(probabilities) == set(FOUR_CLASSES)
     assert sum(probabilities.values()) == pytest.approx(1)
     assert answer["label"] == answer["explained"] == max(probabilities, key=probabilities.get)
@@ -38,7 +41,8 @@ def test_a_prediction_is_whole_and_consistent(client):
     assert heatmap.ndim == 2
     assert 0 <= heatmap.min() <= heatmap.max() <= 1
     assert answer["model"]["name"] == "ssl-transfer"
-    assert "pneumothorax" in answer["limits"]
+    assert "not looked for" in answer["limits"]
+    assert "opacity" in [finding["name"] for finding in answer["findings"]]
     assert not {"overlay", "dicom"} & answer.keys()
 
 
@@ -62,7 +66,8 @@ def test_a_large_upload_never_touches_the_disk(client, monkeypatch):
 
 
 def test_priority_belongs_to_the_film(client, pipeline):
-    plain, binary = predict(client), predict(client, task="binary")
+    plain = predict(client)
+    binary = predict(client, task="binary")
     assert binary["probabilities"].keys() == {"covid", "not_covid"}
     assert binary["probabilities"]["covid"] == plain["probabilities"]["covid"]
     for name, session in pipeline.sessions.items():
@@ -94,8 +99,9 @@ def test_the_overlay_is_one_picture_by_either_route(client):
     assert response.headers["content-type"] == "image/jpeg"
     url = predict(client, overlay=True, explain="covid")["overlay"]
     assert url == f"data:image/jpeg;base64,{base64.b64encode(response.content).decode()}"
-    picture, (height, width) = Image.open(io.BytesIO(response.content)), films.chest().shape
-    assert picture.width / picture.height == pytest.approx(width / height, abs=0.01)
+    picture = Image.open(io.BytesIO(response.content))
+    height, width = films.chest().shape
+    assert picture.height / picture.width > height / width  # The caption lies under the film.
 
 
 def test_dicom_results_lie_in_the_films_study(client):
@@ -127,10 +133,31 @@ def test_overlays_of_different_classes_have_different_uids(client):
         ("explain=other", "unknown_class"),
         ("task=binary&explain=normal", "unknown_class"),
         ("dicom=true", "not_dicom"),
+        ("modle=generative-fsl", "unknown_parameter"),
     ],
 )
 def test_what_is_not_on_offer_is_refused(client, query, code):
     assert_problem(client.post(f"/v1/predict?{query}", content=films.png()), 400, code)
+
+
+@pytest.mark.parametrize(
+    ("method", "url", "advice"),
+    [
+        ("POST", "/v1/predict?modle=x", "The nearest is `model`."),
+        ("POST", "/v1/overlay?task=binary&Explain=covid", "The nearest is `explain`."),
+        ("GET", "/v1/worklist?priorty=stat", "The nearest is `priority`."),
+        ("GET", "/v1/models?name=x", "This route takes none."),
+    ],
+)
+def test_a_misspelt_parameter_is_told_the_nearest_name(client, method, url, advice):
+    response = client.request(method, url)
+    assert_problem(response, 400, "unknown_parameter")
+    assert response.json()["detail"].endswith(advice)
+
+
+def test_probes_and_cache_busters_may_add_parameters(client):
+    assert client.get("/healthz?from=balancer").status_code == 200
+    assert client.get("/v1/models?_=1767225600").status_code == 200
 
 
 def test_a_wrong_task_is_told_the_right_ones_and_no_more(client):
@@ -143,7 +170,7 @@ def test_a_file_that_cannot_be_assessed_gets_its_cause(client, route):
     assert_problem(client.post(route), 400, "empty_file")
     assert_problem(client.post(route, content=b"Dear colleague, ..."), 415, "not_an_image")
     assert_problem(client.post(route, content=films.png()[:5000]), 400, "truncated_file")
-    assert_problem(client.post(route, content=films.dicom(ViewPosition="LL")), 422, "lateral_view")
+    assert_problem(client.post(route, content=films.dicom(Modality="CT")), 422, "not_chest")
 
 
 def test_a_bad_form_gets_its_cause(client):
@@ -171,4 +198,6 @@ def test_models_and_readiness_tell_what_runs(client, pipeline):
     assert models.keys() == pipeline.sessions.keys()
     assert [name for name, model in models.items() if model["default"]] == ["ssl-transfer"]
     assert models["ssl-transfer"]["tasks"] == ["four-class", "binary"]
+    looked_for = [finding["name"] for finding in models["ssl-transfer"]["findings"]]
+    assert looked_for == [finding["name"] for finding in predict(client)["findings"]]
     assert client.get("/readyz").json()["provider"] == "CPUExecutionProvider"

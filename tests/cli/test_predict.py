@@ -1,3 +1,5 @@
+"""`cxr-triage predict`, run as a user would run it."""
+
 import csv
 import io
 import json
@@ -71,14 +73,17 @@ def test_the_table_shows_causes_and_keeps_names_plain(run, write):
     assert table.startswith("PRIORITY")
     assert r"film\x1b[2J.png" in table
     assert "empty: The file is empty." in table
-    assert "Pneumothorax" in table
+    assert "not looked for" in table
+    assert "CLASS" not in table
+    assert "COVID" not in table
     assert "default model" not in table
 
 
-def test_the_table_says_whose_priority_stands_beside_another_models_finding(run, write):
+def test_the_table_says_whose_priority_stands_beside_another_models_class(run, write):
     write("film.png", films.png())
-    note = run("predict", "film.png", "--model=generative-fsl").stdout.splitlines()[-1]
-    assert note.startswith("Only the finding is from generative-fsl. Priority")
+    heading, *_, note = run("predict", "film.png", "--model=generative-fsl").stdout.splitlines()
+    assert "CLASS" in heading
+    assert note.startswith("Only the class is from generative-fsl.")
     assert "the default model, ssl-transfer" in note
 
 
@@ -86,3 +91,41 @@ def test_a_wrong_choice_is_one_line_and_no_rows(run):
     result = run("predict", "film.png", "--model=other", "--format=csv")
     assert (result.returncode, result.stdout) == (2, "")
     assert result.stderr.startswith("cxr-triage: There is no such model.")
+
+
+def test_the_table_and_the_csv_give_the_findings_and_warnings_of_the_api(run, write, client):
+    film = films.dicom(PatientAge="007Y")
+    write("child", film)
+    served = client.post("/v1/predict", content=film).json()
+    present = [finding for finding in served["findings"] if finding["present"]]
+    codes = [warning["code"] for warning in served["warnings"]]
+    assert "child" in codes
+
+    (row,) = csv.DictReader(io.StringIO(run("predict", "child", "--format=csv", DEVICE="cpu").stdout))
+    assert row["findings"] == "|".join(finding["name"] for finding in present)
+    assert row["warnings"] == "|".join(codes)
+    for finding in served["findings"]:
+        assert float(row[f"finding_{finding['name']}"]) == pytest.approx(finding["probability"], abs=1e-4)
+        assert row[f"side_{finding['name']}"] == finding.get("side", "")
+
+    heading, line, *notes = run("predict", "child", DEVICE="cpu").stdout.splitlines()
+    assert line[heading.index("WARNINGS") :].startswith(", ".join(codes))
+    assert all(finding["words"] in line for finding in present)
+    assert "child: The model is not validated on children." in notes
+
+
+def test_no_overlong_name_or_unwritable_overlay_ends_the_run(run, write, tmp_path):
+    longest = ["é" * 127 + ending for ending in "ab"]
+    for name in [*longest, "blocked/film", "plain"]:
+        write(f"in/{name}", films.png())
+    write("out/blocked", b"A file stands where the folder should.")
+    result = run("predict", "in", "in/" + "x" * 300, "--overlays=out", "--format=json")
+    blocked, plain, first, second, impossible = json.loads(result.stdout)
+
+    overlays = {row["overlay_file"] for row in (plain, first, second)}
+    assert len(overlays) == 3
+    assert all((tmp_path / overlay).is_file() for overlay in overlays)
+    assert (blocked["priority"], "overlay_file" in blocked) == (plain["priority"], False)
+    assert impossible["error"] == {"code": "cannot_read", "detail": "File name too long."}
+    assert (result.returncode, len(result.stderr.splitlines())) == (1, 1)
+    assert "Cannot write out/blocked/film.overlay.jpg" in result.stderr

@@ -44,6 +44,9 @@ def about(
     ] = False,
 ) -> None:
     """Chest X-ray triage. Research software, not a cleared medical device."""
+    from cxr_triage.runtime.settings import refuse_unknown_variables
+
+    refuse_unknown_variables()
 
 
 @cli.command()
@@ -51,7 +54,7 @@ def serve(
     host: Annotated[str, typer.Option(help="Any but a loopback address needs API keys.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
 ) -> None:
-    """Start the HTTP service. CXR_TRIAGE_* variables hold its settings."""
+    """Start the service, with its listeners and destinations. CXR_TRIAGE_* variables are its settings."""
     _keep_blas_to_one_thread()
     from cxr_triage.runtime.settings import ServiceSettings
     from cxr_triage.runtime.supervisor import supervise
@@ -68,7 +71,9 @@ def _run_server(settings: "ServiceSettings", listener: socket.socket, on_ready: 
 
 @cli.command()
 def predict(
-    paths: Annotated[list[Path], typer.Argument(metavar="FILES_OR_FOLDERS", help="DICOM, PNG or JPEG.")],
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="FILES_OR_FOLDERS", readable=False, help="DICOM, PNG or JPEG.")
+    ],
     form: Annotated[
         Literal["table", "json", "csv"], typer.Option("--format", help="What to print.")
     ] = "table",
@@ -80,18 +85,21 @@ def predict(
     ] = None,
     model: Annotated[str | None, typer.Option(help="A bundle's name, else the default model.")] = None,
     explain: Annotated[
-        str | None, typer.Option(help="The heatmap's class. By default, the likeliest.")
+        str | None,
+        typer.Option(help="The class for the heatmap, and for the overlay instead of the findings."),
     ] = None,
 ) -> None:
     """Assess films without a server. Exits with 1 if any could not be assessed."""
     _keep_blas_to_one_thread()
-    from cxr_triage.cli.batch import Batch
     from cxr_triage.cli.output import print_rows
+    from cxr_triage.cli.predict import PredictRun
     from cxr_triage.triage.pipeline import Task
 
-    batch = Batch(paths, overlays=overlays, task=Task(task) if task else None, model=model, explain=explain)
-    print_rows(batch, form=form)
-    raise typer.Exit(1 if batch.refused else 0)
+    run = PredictRun(
+        paths, overlays=overlays, task=Task(task) if task else None, model=model, explain=explain
+    )
+    print_rows(run, form=form)
+    raise typer.Exit(1 if run.failures else 0)
 
 
 cli.command()(evaluate)
@@ -101,6 +109,7 @@ for entry_point in metadata.entry_points(group="cxr_triage.commands"):
 
 
 def main() -> None:
+    """Run the command. A fault that the user can mend ends it with one line and status 2."""
     try:
         cli(prog_name="cxr-triage")
     except TriageError as error:
@@ -117,5 +126,5 @@ def _fail(message: str) -> NoReturn:
 
 
 def _keep_blas_to_one_thread() -> None:
-    """Before NumPy loads. Films run in parallel, and OpenBLAS sizes its pool by the host, not the quota."""
+    """Call this before NumPy loads. Films run in parallel, and OpenBLAS sizes its pool by the host."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -1,91 +1,127 @@
-"""Rows as a table for people, or as JSON or CSV for programs."""
+"""The rows of `cxr-triage predict` as a table for people, or as JSON or CSV for programs."""
 
-import csv
 import io
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from cxr_triage.cli.batch import Batch, Row
+from cxr_triage.cli.predict import PredictRun, Row
 from cxr_triage.errors import FilmError
+from cxr_triage.triage.prediction import Prediction
 from cxr_triage.triage.priority import Priority
 from cxr_triage.triage.wording import in_percent, in_words
 
-NOT_ASSESSED = "not assessed"
+_NOT_ASSESSED = in_words(Priority.NOT_ASSESSED)
+_HEADINGS = ("PRIORITY", "URGENCY", "FINDINGS", "CLASS", "LUNG INVOLVED", "WARNINGS", "FILE")
 
-_ORDER = (Priority.STAT, Priority.URGENT, NOT_ASSESSED, Priority.ROUTINE)
 
-
-def print_rows(batch: Batch, *, form: Literal["table", "json", "csv"]) -> None:
+def print_rows(run: PredictRun, *, form: Literal["table", "json", "csv"]) -> None:
+    """Assess the run's files, and print the results in the given form."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Redirected on Windows, it could not spell every name.
+    rows = _reporting_overlay_errors(run)
     if form == "table":
-        _print_table(batch)
+        _print_table(rows, run)
     elif form == "json":
-        _print_json(batch)
+        _print_json(rows)
     else:
-        _print_csv(batch, batch.labels)
+        _print_csv(rows, run)
 
 
-def _print_table(batch: Batch) -> None:
-    """In reading order: the most urgent first, and what was not assessed before what is routine."""
-    lines = [
-        ("PRIORITY", "URGENCY", "FINDING", "LUNG INVOLVED", "FILE"),
-        *map(_cells, sorted(batch, key=_rank)),
-    ]
-    widths = [max(len(line[column]) for line in lines) for column in range(4)]
-    for *cells, last in lines:
-        print(*map(str.ljust, cells, widths), last, sep="  ")
-    print(f"\n{batch.limits.capitalize()}.")
-    if batch.model != batch.default_model:
-        print(
-            f"Only the finding is from {batch.model}. Priority, urgency and lung involved are from "
-            f"the default model, {batch.default_model}, which may disagree with it."
-        )
+def _reporting_overlay_errors(rows: Iterable[Row]) -> Iterator[Row]:
+    for row in rows:
+        if row.overlay_error:
+            print(f"cxr-triage: {_plain(row.overlay_error)}", file=sys.stderr)
+        yield row
 
 
-def _rank(row: Row) -> tuple[int, float]:
+def _print_table(rows: Iterable[Row], run: PredictRun) -> None:
+    """Print in reading order: the most urgent first, and what was not assessed before what is routine."""
+    ranked = []
+    warnings: dict[str, str] = {}
+    for row in rows:  # Only the cells are kept, since the maps of many films would fill the memory.
+        ranked.append((_reading_order(row), _table_cells(row)))
+        if isinstance(row.outcome, Prediction):
+            warnings |= {warning.code: warning.message for warning in row.outcome.warnings}
+    ranked.sort(key=lambda entry: entry[0])
+    hidden = {"CLASS": not run.shows_class, "WARNINGS": not warnings}
+    headings = [heading for heading in _HEADINGS if not hidden.get(heading)]
+    lines = [headings, *([_plain(cells.get(heading) or "-") for heading in headings] for _, cells in ranked)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for *padded, last in lines:
+        print(*map(str.ljust, padded, widths), last, sep="  ")
+
+    print()
+    for code, message in warnings.items():
+        print(f"{code}: {message}")
+    limits = run.pipeline.limits
+    print(f"{limits[0].upper()}{limits[1:]}.")
+    default = run.pipeline.default.manifest.name
+    if run.model != default:
+        rest = f"The rest is from the default model, {default}, which may disagree with it."
+        print(f"Only the class is from {run.model}. {rest}")
+
+
+def _reading_order(row: Row) -> tuple[int, float]:
     if isinstance(row.outcome, FilmError):
-        return _ORDER.index(NOT_ASSESSED), 0
-    return _ORDER.index(row.outcome.priority), -row.outcome.urgency
+        return Priority.NOT_ASSESSED.rank, 0
+    return row.outcome.priority.rank, -row.outcome.urgency
 
 
-def _cells(row: Row) -> tuple[str, str, str, str, str]:
-    # A control character in a name could rewrite the lines above it.
-    file, outcome = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in row.file), row.outcome
+def _table_cells(row: Row) -> dict[str, str]:
+    outcome = row.outcome
     if isinstance(outcome, FilmError):
-        return NOT_ASSESSED, "-", "-", "-", f"{file}: {outcome.message}"
-    finding = f"{in_words(outcome.label)} ({in_percent(outcome.probabilities[outcome.label])})"
-    return outcome.priority, f"{outcome.urgency:.2f}", finding, f"{outcome.involvement.total:.0%}", file
+        return {"PRIORITY": _NOT_ASSESSED, "FILE": f"{row.file}: {outcome.message}"}
+    present = [finding for finding in outcome.findings if finding.present]
+    present.sort(key=lambda finding: (finding.priority.rank, -finding.probability))
+    findings = ", ".join(f"{finding.words} ({in_percent(finding.probability)})" for finding in present)
+    return {
+        "PRIORITY": outcome.priority,
+        "URGENCY": f"{outcome.urgency:.2f}",
+        "FINDINGS": findings or "none detected",
+        "CLASS": f"{in_words(outcome.label)} ({in_percent(outcome.probabilities[outcome.label])})",
+        "LUNG INVOLVED": f"{outcome.involvement.total:.0%}",
+        "WARNINGS": ", ".join(warning.code for warning in outcome.warnings),
+        "FILE": row.file,
+    }
+
+
+def _plain(text: str) -> str:
+    """Spell out control characters, with which a file's name could rewrite the lines above it."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def _print_json(rows: Iterable[Row]) -> None:
-    """An array with one line a film, written as the films finish."""
+    """Print an array with one line a film, as the films finish."""
     for number, row in enumerate(rows):
+        fields: dict[str, object] = {"file": row.file}
         if isinstance(row.outcome, FilmError):
-            fields: dict[str, object] = {"error": {"code": row.outcome.code, "detail": row.outcome.message}}
+            fields["error"] = {"code": row.outcome.code, "detail": row.outcome.message}
         else:
-            fields = row.outcome.model_dump() | ({"overlay_file": row.overlay} if row.overlay else {})
-        print(",\n" if number else "[\n", json.dumps({"file": row.file, **fields}), sep="", end="")
+            fields |= row.outcome.model_dump(exclude_none=True)
+        if row.overlay_file:
+            fields["overlay_file"] = row.overlay_file
+        print(",\n" if number else "[\n", json.dumps(fields), sep="", end="")
     print("\n]")
 
 
-def _print_csv(rows: Iterable[Row], labels: Sequence[str]) -> None:
-    columns = ["file", "priority", "urgency", "label", *(f"p_{label}" for label in labels)]
+def _print_csv(rows: Iterable[Row], run: PredictRun) -> None:
+    from cxr_triage.validation.reporting.tables import write_csv
+
+    columns = ["file", "priority", "urgency", "label", *(f"p_{label}" for label in run.labels)]
     columns += ["involved", "involved_left", "involved_right", "sides", "inverted", "model", "version"]
-    columns += ["reason", "error", "overlay_file"]
-    # Text is quoted, so that a spreadsheet that splits at semicolons finds no formula inside a name.
-    writer = csv.DictWriter(sys.stdout, columns, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writeheader()
-    for row in rows:
-        writer.writerow({name: _inert(value) for name, value in _columns_of(row).items()})
+    columns += ["reason", "error", "overlay_file", "rotation", "warnings", "findings"]
+    for spec in run.pipeline.findings:
+        columns += [f"finding_{spec.name}", f"side_{spec.name}"]
+    cells = map(_csv_cells, rows)
+    write_csv(sys.stdout, columns, ([_rounded(row.get(column)) for column in columns] for row in cells))
 
 
-def _columns_of(row: Row) -> dict[str, str | float]:
+def _csv_cells(row: Row) -> dict[str, str | float | None]:
     outcome = row.outcome
     if isinstance(outcome, FilmError):
-        return {"file": row.file, "priority": NOT_ASSESSED, "reason": outcome.message, "error": outcome.code}
+        return {"file": row.file, "priority": _NOT_ASSESSED, "reason": outcome.message, "error": outcome.code}
     return {
         "file": row.file,
         "priority": outcome.priority,
@@ -100,12 +136,14 @@ def _columns_of(row: Row) -> dict[str, str | float]:
         "model": outcome.model.name,
         "version": outcome.model.version,
         "reason": outcome.reason,
-        "overlay_file": row.overlay or "",
+        "overlay_file": row.overlay_file,
+        "rotation": outcome.rotation,
+        "warnings": "|".join(warning.code for warning in outcome.warnings),
+        "findings": "|".join(finding.name for finding in outcome.findings if finding.present),
+        **{f"finding_{finding.name}": finding.probability for finding in outcome.findings},
+        **{f"side_{finding.name}": finding.side for finding in outcome.findings},
     }
 
 
-def _inert(value: str | float) -> str | float:
-    """Text that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
-    if isinstance(value, str):
-        return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
-    return round(value, 4)
+def _rounded(cell: str | float | None) -> str | float | None:
+    return round(cell, 4) if isinstance(cell, float) else cell

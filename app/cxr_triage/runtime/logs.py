@@ -15,15 +15,17 @@ from pathlib import Path
 from cxr_triage.errors import TriageError
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
+"""The id of the request that the running code serves. Each log line repeats it."""
 
 _TRUSTED = ("cxr_triage.", "uvicorn.")
 _NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "color_message"}
 
 
 class JsonFormatter(logging.Formatter):
-    """Whatever is passed as `extra` becomes fields."""
+    """Writes a record as one JSON object, in which whatever was passed as `extra` becomes fields."""
 
     def format(self, record: logging.LogRecord) -> str:
+        """Return the record's line."""
         entry: dict[str, object] = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
@@ -44,7 +46,7 @@ class JsonFormatter(logging.Formatter):
 
 
 def start_logging(level: str) -> None:
-    """To standard error. `level` is this package's; libraries are heard from warnings up."""
+    """Send logs to standard error. `level` is this package's; libraries are heard from warnings up."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
