@@ -63,6 +63,11 @@ class WorkerPool:
         """Whether uploads hold over half of the budget."""
         return self._bytes > self._max_bytes / 2
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether every worker has a film, so that optional work should wait."""
+        return self._jobs >= self.count
+
     def admit(self) -> None:
         """Raise `OverloadedError` if the queue is full. Nothing is reserved, so no slow upload blocks it."""
         if self._jobs >= self._max_jobs:

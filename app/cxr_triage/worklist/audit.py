@@ -23,6 +23,7 @@ class Action(StrEnum):
     UPDATE_PATIENT = "update_patient"
     EXPIRE = "expire"
     GIVE_UP = "give_up"
+    RESET_BASELINE = "reset_baseline"
     READ_AUDIT = "read_audit"
 
 
