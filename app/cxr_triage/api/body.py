@@ -8,6 +8,8 @@ import io
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
+from email.message import Message
+from typing import Any
 
 from fastapi import Request
 from python_multipart.exceptions import FormParserError
@@ -23,6 +25,29 @@ _PROGRESS_BYTES = 16 * 1024
 """How much of a body must arrive in each period of the client timeout."""
 _MAX_FORM_FIELDS = 16
 _FORM_OVERHEAD_BYTES = 64 * 1024
+_FORM = "multipart/form-data"
+_RELATED_DICOM = 'multipart/related; type="application/dicom"'
+
+
+def _describe_upload(file: str, raw_type: str, raw: str) -> dict[str, Any]:
+    # Without the empty example, Swagger UI's Reset button fills in the word "string" as the file.
+    binary = {"type": "string", "format": "binary", "example": ""}
+    form = {"type": "object", "properties": {"file": binary | {"description": file}}, "required": ["file"]}
+    content = {_FORM: {"schema": form}, raw_type: {"schema": binary | {"description": raw}}}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+FILM_UPLOAD = _describe_upload(
+    "A chest film: DICOM, PNG or JPEG.", "application/octet-stream", "The film itself, as the whole body."
+)
+"""The `openapi_extra` of a route that calls `read_film`."""
+
+DICOM_UPLOAD = _describe_upload(
+    "A DICOM file. A PACS sends `multipart/related`, which a browser cannot, so use this form to try it here.",
+    _RELATED_DICOM,
+    "One DICOM file in each part, as PS3.18 describes. `Content-Type` must also name the `boundary`.",
+)
+"""The `openapi_extra` of a route that calls `read_instances`."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +70,7 @@ async def read_film(request: Request) -> bytes:
     """Return the form field `file` or, under any other content type, the whole body."""
     limit = services_of(request).settings.max_film_mib * MIB
     kind, options = parse_options_header(request.headers.get("content-type"))
-    if kind.lower() != b"multipart/form-data":
+    if kind.lower() != _FORM.encode():
         return await _read_body(request, limit=limit)
     parts = read_parts(
         request,
@@ -62,6 +87,21 @@ async def read_film(request: Request) -> bytes:
     if films[0].too_large:
         raise _too_large(limit)
     return films[0].content
+
+
+async def read_instances(request: Request, *, limit: int, max_parts: int) -> AsyncGenerator[Part]:
+    """Yield each DICOM file of a STOW-RS body, or each `file` of a form, as soon as it has arrived."""
+    header = Message()  # This parser takes parameters with quotes or without, as senders vary.
+    header["content-type"] = request.headers.get("content-type", "")
+    kind = header.get_content_type()
+    part_kind = str(header.get_param("type", "application/dicom")).partition(";")[0].strip().lower()
+    if kind != _FORM and (kind, part_kind) != ("multipart/related", "application/dicom"):
+        raise ApiError("unsupported_media_type", f"Send DICOM files as `{_RELATED_DICOM}`.")
+    boundary = header.get_boundary("").encode()
+    async with aclosing(read_parts(request, boundary, limit=limit, max_parts=max_parts)) as parts:
+        async for part in parts:
+            if kind != _FORM or part.field_name == b"file":
+                yield part
 
 
 async def read_parts(

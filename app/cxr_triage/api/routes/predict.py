@@ -3,12 +3,12 @@
 import asyncio
 import base64
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from starlette.requests import ClientDisconnect
 
-from cxr_triage.api.body import read_film
+from cxr_triage.api.body import FILM_UPLOAD, read_film
 from cxr_triage.api.dependencies import requires, services_of
 from cxr_triage.api.problems import FILM_CODES, problems
 from cxr_triage.api.schemas.predict import DicomResult, OverlayQuery, PredictQuery, PredictResponse
@@ -17,14 +17,6 @@ from cxr_triage.imaging import data_url
 from cxr_triage.metrics import STAGE_SECONDS
 from cxr_triage.triage.assessment import Assessment
 
-_FILE = {"type": "string", "format": "binary", "description": "A chest film: DICOM, PNG or JPEG."}
-_FORM = {"type": "object", "properties": {"file": _FILE}, "required": ["file"]}
-_UPLOAD: dict[str, Any] = {
-    "requestBody": {
-        "required": True,
-        "content": {"multipart/form-data": {"schema": _FORM}, "application/octet-stream": {"schema": _FILE}},
-    }
-}
 _CODES = (*FILM_CODES, "unknown_model", "unsupported_task", "unknown_class")
 
 router = APIRouter(prefix="/v1", tags=["Films"], dependencies=[requires()])
@@ -36,7 +28,7 @@ router = APIRouter(prefix="/v1", tags=["Films"], dependencies=[requires()])
     response_model=PredictResponse,
     response_description="The prediction.",
     responses=problems(*_CODES, "not_dicom"),
-    openapi_extra=_UPLOAD,
+    openapi_extra=FILM_UPLOAD,
 )
 async def predict(request: Request, query: Annotated[PredictQuery, Query()]) -> Response:
     """Say what the film shows, how soon it should be read, and where the model looked."""
@@ -61,7 +53,7 @@ async def predict(request: Request, query: Annotated[PredictQuery, Query()]) -> 
         200: {"content": {"image/jpeg": {"schema": {"type": "string", "format": "binary"}}}},
         **problems(*_CODES),
     },
-    openapi_extra=_UPLOAD,
+    openapi_extra=FILM_UPLOAD,
 )
 async def overlay(request: Request, query: Annotated[OverlayQuery, Query()]) -> Response:
     """Draw the findings, or one class's Grad-CAM++, over the film, with the priority and reason under it."""
