@@ -43,7 +43,7 @@ FILM_UPLOAD = _describe_upload(
 """The `openapi_extra` of a route that calls `read_film`."""
 
 DICOM_UPLOAD = _describe_upload(
-    "A DICOM file. A PACS sends `multipart/related`, which a browser cannot, so use this form to try it here.",
+    "A DICOM file. A PACS sends `multipart/related`, which a browser cannot, so try it with this form.",
     _RELATED_DICOM,
     "One DICOM file in each part, as PS3.18 describes. `Content-Type` must also name the `boundary`.",
 )

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from fastapi import Depends, Request
 from fastapi.dependencies.utils import get_flat_params
 from fastapi.params import Header, Path
+from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 
 from cxr_triage.api.problems import ApiError
@@ -17,6 +18,8 @@ from cxr_triage.settings import PREFIX, Role
 
 KEYLESS = "local"
 """The caller's name while no key is set."""
+
+_query_names: dict[object, list[str]] = {}  # Routes cannot be hashed, so these go by endpoint.
 
 
 def services_of(request: Request) -> Services:
@@ -80,10 +83,7 @@ async def refuse_unknown_parameters(request: Request) -> None:
     route = request.scope["route"]
     if not request.scope["query_string"] or not route.path.startswith("/v1/"):
         return
-    if (known := _query_names.get(route.endpoint)) is None:
-        fields = get_flat_params(route.dependant)
-        known = [field.alias for field in fields if not isinstance(field.field_info, Path | Header)]
-        _query_names[route.endpoint] = known
+    known = _query_names_of(route)
     for name in request.query_params:
         if name not in known and name != "_":  # Libraries add `_` to get past caches.
             nearest = get_close_matches(name[:64].lower(), known, n=1, cutoff=0)
@@ -91,7 +91,13 @@ async def refuse_unknown_parameters(request: Request) -> None:
             raise ApiError("unknown_parameter", f"There is no query parameter `{name[:64]}`. {advice}")
 
 
-_query_names: dict[object, list[str]] = {}
+def _query_names_of(route: APIRoute) -> list[str]:
+    if route.endpoint not in _query_names:
+        fields = get_flat_params(route.dependant)
+        names = [field.alias for field in fields if not isinstance(field.field_info, Path | Header)]
+        names += [parameter["name"] for parameter in (route.openapi_extra or {}).get("parameters", ())]
+        _query_names[route.endpoint] = names
+    return _query_names[route.endpoint]
 
 
 def _offered_key(authorization: str) -> bytes:

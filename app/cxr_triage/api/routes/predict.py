@@ -3,9 +3,8 @@
 import asyncio
 import base64
 from collections.abc import Callable
-from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 from starlette.requests import ClientDisconnect
 
 from cxr_triage.api.body import FILM_UPLOAD, read_film
@@ -28,10 +27,11 @@ router = APIRouter(prefix="/v1", tags=["Films"], dependencies=[requires()])
     response_model=PredictResponse,
     response_description="The prediction.",
     responses=problems(*_CODES, "not_dicom"),
-    openapi_extra=FILM_UPLOAD,
+    openapi_extra=FILM_UPLOAD | PredictQuery.as_openapi(),
 )
-async def predict(request: Request, query: Annotated[PredictQuery, Query()]) -> Response:
+async def predict(request: Request) -> Response:
     """Say what the film shows, how soon it should be read, and where the model looked."""
+    query = PredictQuery.of(request)
 
     def present(assessment: Assessment) -> Response:
         answer = PredictResponse.of(assessment, explain=query.explain)
@@ -53,10 +53,11 @@ async def predict(request: Request, query: Annotated[PredictQuery, Query()]) -> 
         200: {"content": {"image/jpeg": {"schema": {"type": "string", "format": "binary"}}}},
         **problems(*_CODES),
     },
-    openapi_extra=FILM_UPLOAD,
+    openapi_extra=FILM_UPLOAD | OverlayQuery.as_openapi(),
 )
-async def overlay(request: Request, query: Annotated[OverlayQuery, Query()]) -> Response:
+async def overlay(request: Request) -> Response:
     """Draw the findings, or one class's Grad-CAM++, over the film, with the priority and reason under it."""
+    query = OverlayQuery.of(request)
 
     def present(assessment: Assessment) -> Response:
         return Response(assessment.overlay(explain=query.explain), media_type="image/jpeg")
@@ -68,8 +69,7 @@ async def _assess(
     request: Request, query: OverlayQuery, present: Callable[[Assessment], Response]
 ) -> Response:
     services = services_of(request)
-    model = query.model or None
-    services.pipeline.choose(task=query.task, model=model, explain=query.explain)
+    services.pipeline.choose(task=query.task, model=query.model, explain=query.explain)
     content = await read_film(request)
     services.workers.admit()  # The queue may have filled during the upload.
     client_left = asyncio.ensure_future(request.receive())  # After the body, only a disconnection can come.
@@ -77,7 +77,7 @@ async def _assess(
     def work() -> Response:
         if client_left.done():
             raise ClientDisconnect
-        assessment = services.assess(content, task=query.task, model=model)
+        assessment = services.assess(content, task=query.task, model=query.model)
         with STAGE_SECONDS.labels("present").time():
             return present(assessment)
 

@@ -1,8 +1,10 @@
 """The query and the answer of `/v1/predict` and `/v1/overlay`."""
 
-from typing import Annotated
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, Field
+from fastapi import Request
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field, ValidationError
 from pydantic.json_schema import SkipJsonSchema, WithJsonSchema
 
 from cxr_triage.triage.pipeline import Task
@@ -14,7 +16,10 @@ _OptionalTask = Annotated[Task | None, WithJsonSchema({"type": "string", "enum":
 
 
 class OverlayQuery(BaseModel):
-    """Which model answers, over which classes, and which class is explained."""
+    """Which model answers, over which classes, and which class is explained.
+
+    The routes parse this themselves, since FastAPI's `Query` took a third of the event loop's time a film.
+    """
 
     task: _OptionalTask = Field(
         default=None, description="The classes to answer over. If left out, they are the model's own."
@@ -30,6 +35,26 @@ class OverlayQuery(BaseModel):
         description="The class whose Grad-CAM++ is wanted. If left out, the heatmap is the likeliest "
         "class's, and the overlay shows the findings.",
     )
+
+    @classmethod
+    def of(cls, request: Request) -> Self:
+        """Parse the request's query. An empty value counts as left out."""
+        try:
+            return cls.model_validate({name: value for name, value in request.query_params.items() if value})
+        except ValidationError as error:
+            causes = [{**cause, "loc": ("query", *cause["loc"])} for cause in error.errors()]
+            raise RequestValidationError(causes) from None
+
+    @classmethod
+    def as_openapi(cls) -> dict[str, Any]:
+        """Describe the parameters, for a route's `openapi_extra`."""
+        schemas = cls.model_json_schema()["properties"]
+        return {
+            "parameters": [
+                {"name": name, "in": "query", "description": schema["description"], "schema": schema}
+                for name, schema in schemas.items()
+            ]
+        }
 
 
 class PredictQuery(OverlayQuery):
