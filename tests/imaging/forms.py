@@ -1,5 +1,7 @@
 """One small film in each kind of encoding. `FORMS` maps a name to what builds the file."""
 
+import struct
+
 import imagecodecs as codecs
 import jpeg_ls
 import numpy as np
@@ -11,14 +13,17 @@ from tests.imaging import writers
 from tests.imaging.writers import encapsulated, in_syntax, item, table, with_pixel_data
 
 FILM = chest(121)  # 121 by 114, so rows, columns and blocks cannot be mixed up unnoticed.
-U12, RGB = deepen(FILM, 12), np.dstack([FILM] * 3)
-NEUTRAL, OPAQUE = np.full_like(FILM, 128), np.full_like(FILM, 255)
+U12 = deepen(FILM, 12)
+RGB = np.dstack([FILM] * 3)
+NEUTRAL = np.full_like(FILM, 128)
+OPAQUE = np.full_like(FILM, 255)
 YBR = np.dstack([FILM, NEUTRAL, NEUTRAL])
 SIGNED = U12.astype("i2") - 2048
 STRAY = U12 | np.random.default_rng(0).integers(16, size=FILM.shape, dtype="u2") << 12
 SHUFFLE = np.random.default_rng(0).permutation(256).astype("u1")
 INDICES = np.argsort(SHUFFLE).astype("u1")[FILM]
-ROOTS, SQUARING = np.round(np.sqrt(FILM / 255) * 4095).astype("u2"), np.linspace(0, 1, 4096) ** 2
+ROOTS = np.round(np.sqrt(FILM / 255) * 4095).astype("u2")
+SQUARING = np.linspace(0, 1, 4096) ** 2
 LOGITS = np.round(2048 + 250 * np.log((FILM + 0.4) / (255.4 - FILM))).astype("u2")
 
 WINDOW = {"WindowCenter": 2048, "WindowWidth": 4096}
@@ -28,32 +33,39 @@ JPEG = {"kind": "JPEG", "quality": 98}
 
 
 def native(stored, bits, **tags):
+    """Write these stored values without compression."""
     return write(stored_dataset(stored, bits, **tags))
 
 
 def twelve(syntax, frame, **options):
+    """Wrap a compressed frame in the header of the 12-bit film."""
     return encapsulated(dataset(FILM), syntax, frame, **options)
 
 
 def colour(photometric, **tags):
+    """Return the film as an 8-bit colour dataset."""
     return stored_dataset(RGB, 8, PhotometricInterpretation=photometric, **tags)
 
 
 def j2k(values, bits=12, **options):
+    """Encode a JPEG 2000 codestream."""
     return codecs.jpeg2k_encode(values, bitspersample=bits, **{"codecformat": "j2k", **options})
 
 
 def lossless(values, bits=12, predictor=1):
+    """Encode lossless JPEG."""
     return codecs.jpeg8_encode(values, lossless=True, predictor=predictor, bitspersample=bits)
 
 
 def palette_png():
+    """Write the film as indices into a shuffled palette."""
     image = Image.fromarray(INDICES).convert("P")
     image.putpalette(SHUFFLE.repeat(3).tobytes())
     return picture(image)
 
 
 def palette_dicom(entries, bits):
+    """Write the film as indices into these palette entries."""
     ds = stored_dataset(INDICES, 8, PhotometricInterpretation="PALETTE COLOR")
     for channel in "Red", "Green", "Blue":
         ds.add_new(f"{channel}PaletteColorLookupTableDescriptor", "US", [256, 0, bits])
@@ -62,14 +74,17 @@ def palette_dicom(entries, bits):
 
 
 def oriented(orientation, **options):
+    """Store the film so that this Exif orientation shows it upright."""
     undo = [None, None, "FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_90"]
     method = Image.Transpose[[*undo, "TRANSVERSE", "ROTATE_270"][orientation]]
     exif = Image.Exif()
-    exif[0x010F], exif[0x0112], exif.endian = "Maker", orientation, "<>"[orientation % 2]
+    exif.update({0x010F: "Maker", 0x0112: orientation})
+    exif.endian = "<>"[orientation % 2]
     return picture(Image.fromarray(FILM).transpose(method), exif=exif, **options)
 
 
 def enhanced():
+    """Write the film with its transforms in functional groups."""
     rescale = item(PixelValueTransformationSequence=[item(RescaleSlope=-1, RescaleIntercept=4095)])
     voi = item(FrameVOILUTSequence=[item(VOILUTSequence=table(SQUARING * 4095, 12))])
     groups = {"SharedFunctionalGroupsSequence": [rescale], "PerFrameFunctionalGroupsSequence": [voi]}
@@ -77,11 +92,46 @@ def enhanced():
 
 
 def with_sequences():
+    """Write the film with an icon, a private sequence and trailing padding."""
     ds = dataset(FILM, IconImageSequence=[item(Rows=1, Columns=2, BitsAllocated=8, PixelData=b"ab")])
     ds["IconImageSequence"].is_undefined_length = True
     ds.private_block(0x0029, "MAKER", create=True).add_new(1, "SQ", [item(PatientID="other")])
     ds.DataSetTrailingPadding = bytes(16)
     return write(ds)
+
+
+def with_commas(ds):
+    """Write each decimal point of the rescale and the window as a comma."""
+    content = write(ds)
+    for number in b"0.2500000", b"100.0625", b"2148.0625\\9.25":
+        assert content.count(number) == 1
+        content = content.replace(number, number.replace(b".", b","))
+    return content
+
+
+def unknown_sequence(*, nested):
+    """Write a big-endian film with a UN sequence, whose items are little endian, before the patient."""
+    content = writers.big_endian(dataset(FILM))
+    items = writers.ITEM + b"\xff" * 4 + writers.bare(item(CodeValue="RPID16"), implicit_vr=True)
+    items += writers.END_OF_ITEM + writers.END_OF_SEQUENCE
+    sequence = bytes.fromhex("0008 1032") + b"UN\0\0" + b"\xff" * 4 + items
+    if nested:
+        opening = bytes.fromhex("0008 1110") + b"SQ\0\0" + bytes.fromhex("ffffffff fffee000 ffffffff")
+        sequence = opening + sequence + bytes.fromhex("fffee00d 00000000 fffee0dd 00000000")
+    name = content.index(bytes.fromhex("0010 0010") + b"PN")
+    return content[:name] + sequence + content[name:]
+
+
+def padded_run_length():
+    """Write RLE whose segments each decode to one byte more than the picture needs."""
+    high, low = (codecs.packbits_encode(plane.astype("u1").tobytes() + b"\0") for plane in (U12 >> 8, U12))
+    return twelve(uid.RLELossless, struct.pack("<3I52x", 2, 64, 64 + len(high)) + high + low)
+
+
+def with_length(content):
+    """Give encapsulated pixel data a length in place of its delimiter."""
+    head, _, items = content.removesuffix(writers.END_OF_SEQUENCE).partition(b"OB\0\0\xff\xff\xff\xff")
+    return head + b"OB\0\0" + struct.pack("<I", len(items)) + items
 
 
 FORMS = {
@@ -123,6 +173,12 @@ FORMS = {
         dicom(FILM).partition(b"\x08\x00\x16\x00UI")[0] + writers.bare(dataset(FILM), implicit_vr=True)
     ),
     "icon and private tags": with_sequences,
+    "big endian, un sequence": lambda: unknown_sequence(nested=False),
+    "big endian, nested un sequence": lambda: unknown_sequence(nested=True),
+    "stray item delimiter": lambda: dicom(FILM).replace(
+        b"\x10\0\x10\0PN", writers.END_OF_ITEM + b"\x10\0\x10\0PN"
+    ),
+    "for presentation": lambda: dicom(FILM, PresentationIntentType="FOR PRESENTATION"),
     # Pixel cells.
     "8-bit": lambda: native(FILM, 8),
     "32-bit": lambda: with_pixel_data(dataset(FILM, BitsAllocated=32, BitsStored=32), U12.astype("u4")),
@@ -186,9 +242,25 @@ FORMS = {
     ),
     "voi table, empty": lambda: dicom(FILM, VOILUTSequence=[item()]),
     "modality table": lambda: native(ROOTS, 12, ModalityLUTSequence=table(SQUARING * 4095, 16), **WINDOW),
+    "rf table for measuring": lambda: dicom(
+        FILM,
+        SOPClassUID=uid.XRayRadiofluoroscopicImageStorage,
+        ModalityLUTSequence=table(SQUARING * 4095, 16),
+    ),
+    "decimal commas": lambda: with_commas(
+        stored_dataset(
+            U12 * 4,
+            14,
+            RescaleSlope="0.2500000",
+            RescaleIntercept="100.0625",
+            WindowCenter=["2148.0625", "9.25"],
+            WindowWidth=[4096, 9],
+        )
+    ),
     "functional groups": enhanced,
     # Compression.
     "rle": lambda: writers.run_length(dataset(FILM)),
+    "rle padded": padded_run_length,
     "rle rgb": lambda: writers.run_length(colour("RGB")),
     "baseline": lambda: encapsulated(stored_dataset(FILM, 8), uid.JPEGBaseline8Bit, picture(FILM, **JPEG)),
     "baseline ybr": lambda: encapsulated(colour("YBR_FULL_422"), uid.JPEGBaseline8Bit, picture(RGB, **JPEG)),
@@ -199,6 +271,10 @@ FORMS = {
     ),
     **{f"lossless {n}": lambda n=n: twelve(uid.JPEGLossless, lossless(U12, predictor=n)) for n in (1, 4, 7)},
     "lossless fragments": lambda: twelve(uid.JPEGLosslessSV1, lossless(U12), fragments=5),
+    "lossless with a length": lambda: with_length(twelve(uid.JPEGLosslessSV1, lossless(U12), fragments=2)),
+    "lossless, no offset table": lambda: twelve(uid.JPEGLosslessSV1, lossless(U12)).replace(
+        writers.ITEM + struct.pack("<2I", 4, 0), b""
+    ),
     "lossless stray bits": lambda: twelve(uid.JPEGLosslessSV1, lossless(STRAY, 16)),
     "lossless signed": lambda: encapsulated(
         stored_dataset(SIGNED, 12), uid.JPEGLosslessSV1, lossless(SIGNED.view("u2") & 0xFFF)
@@ -215,6 +291,10 @@ FORMS = {
     "jpeg 2000 signed": lambda: encapsulated(stored_dataset(SIGNED, 12), uid.JPEG2000Lossless, j2k(SIGNED)),
     "jpeg 2000 sign in header": lambda: encapsulated(
         stored_dataset(SIGNED, 12), uid.JPEG2000Lossless, j2k(SIGNED.view("u2") & 0xFFF)
+    ),
+    "jpeg 2000 stray bits": lambda: twelve(uid.JPEG2000Lossless, j2k(STRAY, 16)),
+    "jpeg 2000 sign not extended": lambda: encapsulated(
+        stored_dataset(SIGNED, 12), uid.JPEG2000Lossless, j2k(SIGNED & 0xFFF, 16)
     ),
     "jpeg 2000 rct": lambda: encapsulated(colour("YBR_RCT"), uid.JPEG2000Lossless, j2k(RGB, 8)),
     "htj2k": lambda: twelve(uid.HTJ2KLossless, codecs.htj2k_encode(U12, reversible=True)),

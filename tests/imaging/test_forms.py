@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 from pydicom import uid
 
-from cxr_triage.errors import NotFrontalChestError
-from cxr_triage.imaging import decode, square
-from tests.films import SAMPLES, chest, dicom, picture, png, stored_dataset
+from cxr_triage.imaging import TaggedView, decode, square, tagged_view
+from tests.films import SAMPLES, chest, dataset, deepen, dicom, picture, png, stored_dataset
 from tests.imaging.forms import FILM, FORMS, NEGATIVE, SIGNED, U12, j2k, native
 from tests.imaging.writers import encapsulated, grey_png
 
@@ -18,11 +17,13 @@ LARGE = chest(1301)
 
 
 def difference(first, second):
+    """Return how far two pictures of one shape differ at each pixel."""
     assert first.shape == second.shape
     return np.abs(first.astype(int) - second)
 
 
 def seen(content):
+    """Decode a file to the size at which a model sees it."""
     return square(decode(content).pixels, 224)
 
 
@@ -91,6 +92,7 @@ def test_a_large_film_is_reduced_without_moving():
 
 
 def pillow_j2k(**options):
+    """Encode the large film with Pillow, which has options that imagecodecs lacks."""
     return picture(LARGE, "JPEG2000", no_jp2=True, **options)
 
 
@@ -112,6 +114,27 @@ def test_jpeg_2000_stops_early_where_it_can_and_the_model_sees_the_same(encode, 
     assert len(film) == rows
     assert error.mean() < 0.5
     assert np.percentile(error, 99) <= 2
+
+
+@pytest.mark.parametrize("bit", [12, 15])
+def test_a_large_jpeg_2000_film_loses_the_overlay_in_its_high_bits(bit):
+    stored = deepen(LARGE, 12)
+    stored[::40] |= 2**bit
+    content = encapsulated(dataset(LARGE), uid.JPEG2000, j2k(stored, 16))
+    assert np.array_equal(decode(content).pixels, decode(dicom(LARGE)).pixels)
+
+
+def test_jpeg_2000_with_empty_high_bits_still_stops_early():
+    content = encapsulated(dataset(LARGE), uid.JPEG2000Lossless, j2k(deepen(LARGE, 12), 16))
+    assert len(decode(content).pixels) == 651
+
+
+def test_lossy_jpeg_2000_does_not_wrap_white_round_to_black():
+    lettered = FILM.copy()
+    lettered[10:20, 10:20] = 255
+    frame = j2k(deepen(lettered, 12), 16, level=75, reversible=False)
+    assert codecs.jpeg2k_decode(frame).max() > 4095
+    assert decode(encapsulated(dataset(FILM), uid.JPEG2000, frame)).pixels[10:20, 10:20].min() > 240
 
 
 def test_reduced_jpeg_2000_keeps_its_sign():
@@ -140,9 +163,10 @@ def test_real_chests_have_lungs_darker_than_the_mediastinum(public_films, name):
 
 
 @pytest.mark.parametrize("name", ["hip-fuji-jpeg12", "leg-fuji-jpeg2000"])
-def test_real_limbs_are_refused_by_their_tags(public_films, name):
-    with pytest.raises(NotFrontalChestError):
-        decode((public_films / "dicom" / f"{name}.dcm").read_bytes())
+def test_real_limbs_are_decoded_and_their_tags_name_another_part(public_films, name):
+    film = decode((public_films / "dicom" / f"{name}.dcm").read_bytes())
+    assert np.ptp(film.pixels) > 200
+    assert tagged_view(film.header) is TaggedView.OTHER_PART
 
 
 def test_forms_from_an_independent_writer_agree(public_films, tmp_path):

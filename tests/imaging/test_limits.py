@@ -5,6 +5,7 @@ import random
 import struct
 import subprocess
 import sys
+import tracemalloc
 import zlib
 
 import imagecodecs as codecs
@@ -29,7 +30,8 @@ used = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * resource.g
 resource.setrlimit(resource.RLIMIT_AS, (used + 200 * 2**20,) * 2)
 results = {}
 for path in pathlib.Path(sys.argv[1]).iterdir():
-    content, start = path.read_bytes(), time.process_time()
+    content = path.read_bytes()
+    start = time.process_time()
     try:
         decode(content)
         outcome = "read", ""
@@ -41,32 +43,39 @@ print(json.dumps(results))
 
 
 def patched(stream, marker, offset, layout, *values):
+    """Overwrite the values that lie `offset` bytes after a marker."""
     stream = bytearray(stream)
     struct.pack_into(layout, stream, stream.index(marker) + offset, *values)
     return bytes(stream)
 
 
 def header(**tags):
+    """Write the elements of the film that come before its pixels."""
     return bare(dataset(FILM, PixelData=None, **tags), implicit_vr=False)
 
 
 def element(group, number, vr, length):
+    """Write the start of an element with a four-byte length."""
     return struct.pack("<HH2s2xI", group, number, vr, length)
 
 
 def zlib_zeros(mebibytes):
+    """Write a zlib stream of zeros, with a wrong checksum."""
     return b"\x78\x9c" + deflate(b"", zeros=mebibytes) + bytes(4)
 
 
 def bombs():
-    """Each name's file, and the outcome that it must have."""
-    gibibyte, opening = 2**30, b"\xfe\xff\x00\xe0\xff\xff\xff\xff"
-    sequence, pixels = element(0x0040, 0x0275, b"SQ", 2**32 - 1), element(0x7FE0, 0x10, b"OW", gibibyte)
+    """Return files by name, grouped by the outcome that each must have."""
+    gibibyte = 2**30
+    opening = b"\xfe\xff\x00\xe0\xff\xff\xff\xff"
+    sequence = element(0x0040, 0x0275, b"SQ", 2**32 - 1)
+    pixels = element(0x7FE0, 0x10, b"OW", gibibyte)
     items = b"\xfe\xff\x00\xe0\0\0\0\0" * 130_000
     whole = element(0x7FE0, 0x10, b"OW", U12.nbytes) + U12.tobytes()
     progressive = picture(FILM, "JPEG", progressive=True)
     last_scan = progressive[progressive.rindex(b"\xff\xda") : -2]
-    tiny, text = zlib.compress(bytes(2)), chunk(b"zTXt", b"k\0\0" + zlib_zeros(1024))
+    tiny = zlib.compress(bytes(2))
+    text = chunk(b"zTXt", b"k\0\0" + zlib_zeros(1024))
     wide_j2k = patched(j2k(U12), b"\xff\x51", 6, ">2I", 8000, 8000)
     wide_j2k = patched(wide_j2k, b"\xff\x51", 22, ">2I", 8000, 8000)
     jpeg_ls = codecs.jpegls_encode(U12)
@@ -84,6 +93,7 @@ def bombs():
         "file_too_large": {
             "deep colour png": png_of(8000, 8000, zlib_zeros(489), bits=16, colour=6),
             "png chunks": png_of(1, 1, tiny, extra=chunk(b"teXt", b"") * 200_001),
+            "dicom fragments": twelve(uid.JPEGLossless, lossless(U12))[:-8] + items * 2,
             "jpeg scans": progressive[:-2] + last_scan * 200 + b"\xff\xd9",
             "deflated pixels": deflated(dataset(FILM), header() + pixels, zeros=1024),
             "deflated element": deflated(dataset(FILM), element(9, 0x1001, b"OB", gibibyte), zeros=1024),
@@ -129,19 +139,33 @@ def test_bombs_end_quickly_under_a_memory_cap(tmp_path):
     assert {name: seconds for name, (_, _, seconds) in results.items() if seconds > 2} == {}
 
 
+@pytest.mark.parametrize("alpha", [255, 0], ids=["opaque", "partly clear"])
+def test_the_largest_rgba_png_takes_little_more_memory_than_its_pixels(alpha):
+    packer = zlib.compressobj(1)
+    rows = (b"\0" + bytes([90, 90, 90, 255]) * 4000 + bytes([200, 200, 200, alpha]) * 4000) * 100
+    idat = b"".join(packer.compress(rows) for _ in range(80)) + packer.flush()
+    content = png_of(8000, 8000, idat, colour=6)
+    tracemalloc.start()
+    try:
+        pixels = decode(content).pixels
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert (pixels[0, 0], pixels[0, -1]) == (90, 200 if alpha else 0)
+    assert 244 < peak / 2**20 < 350
+
+
 def test_a_file_past_the_limit_is_refused():
     with pytest.raises(FilmTooLargeError, match="256 MiB"):
         decode(bytes(MAX_FILE_BYTES + 1))
 
 
 def mutate(content, rng):
-    """Most changes fall in the headers, of the file or of a codestream, where they matter most."""
+    """Damage a file, mostly in its own header or a codestream's, where it matters most."""
     mutant = bytearray(content)
     for _ in range(rng.choice([1, 1, 2, 8])):
-        at, size = (
-            rng.randrange(min(len(mutant), rng.choice([200, 1200, 1200, 10**6]))),
-            rng.choice([1, 2, 4]),
-        )
+        at = rng.randrange(min(len(mutant), rng.choice([200, 1200, 1200, 10**6])))
+        size = rng.choice([1, 2, 4])
         change = rng.choice([rng.randbytes(size), bytes(size), b"\xff" * size, bytes([mutant[at] ^ 1])])
         mutant[at : at + rng.choice([len(change)] * 6 + [0, 9])] = change
     return bytes(mutant)
@@ -151,7 +175,8 @@ def mutate(content, rng):
 @pytest.mark.parametrize("name", FORMS)
 def test_a_mutant_is_a_film_or_a_film_error(name, capfd, monkeypatch):
     monkeypatch.setattr("secrets.randbelow", lambda limit: limit - 1)  # The same UIDs in every run.
-    content, rng = FORMS[name](), random.Random(name)
+    content = FORMS[name]()
+    rng = random.Random(name)
     for _ in range(MUTANTS_PER_FORM):
         mutant = mutate(content, rng)
         try:

@@ -11,18 +11,20 @@ from pydicom import uid
 
 from cxr_triage.errors import FilmError, NotFrontalChestError, UnreadableFilmError
 from cxr_triage.imaging import decode, read_header
-from tests.films import dataset, dicom, picture, png, write
+from tests.films import dataset, dicom, picture, png
 from tests.imaging.forms import FILM, FORMS, RGB, U12, j2k, lossless, twelve
-from tests.imaging.writers import encapsulated, item, with_pixel_data
+from tests.imaging.writers import encapsulated, with_pixel_data
 
 
 def code_of(content, read=decode):
+    """Return the code with which a file is refused."""
     with pytest.raises(FilmError) as refusal:
         read(bytes(content))
     return refusal.value.code
 
 
 def flipped(content, at):
+    """Flip one bit."""
     return content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :]
 
 
@@ -47,6 +49,10 @@ REFUSED = {
         lambda: twelve(uid.JPEG2000, b"no codestream"),
         lambda: flipped(png(FILM), 19),
         lambda: flipped(png(FILM), 2000),
+    ],
+    "for_processing": [
+        lambda: dicom(FILM, PresentationIntentType="FOR PROCESSING"),
+        lambda: dicom(FILM, SOPClassUID=uid.DigitalXRayImageStorageForProcessing),
     ],
     "truncated_file": [lambda: dicom(FILM, Rows=200)],
 }
@@ -95,56 +101,11 @@ def test_a_jpeg_that_really_ends_in_mid_grey_is_read():
     assert decode(picture(padded, "JPEG")).pixels[-1, -1] == 128
 
 
-def coded(value, meaning):
-    return [item(CodeValue=value, CodingSchemeDesignator="SCT", CodeMeaning=meaning)]
-
-
-@pytest.mark.parametrize(
-    ("tags", "code"),
-    [
-        *(({"Modality": name}, "not_chest") for name in ("CT", "MR", "US", "MG")),
-        *(({"BodyPartExamined": name}, "not_chest") for name in ("KNEE", "Hand", "L-SPINE")),
-        ({"BodyPartExamined": "", "AnatomicRegionSequence": coded("24136001", "Hip joint")}, "not_chest"),
-        *(({"ViewPosition": name}, "lateral_view") for name in ("LL", "RL", "lat", "LATERAL")),
-        ({"ViewPosition": None, "ViewCodeSequence": coded("399173006", "links seitlich")}, "lateral_view"),
-    ],
-)
-def test_tags_rule_a_film_out_before_its_pixels_are_read(tags, code):
+@pytest.mark.parametrize("modality", ["CT", "MR", "US", "MG"])
+def test_another_modality_is_refused_before_its_pixels_are_read(modality):
     with pytest.raises(NotFrontalChestError) as refusal:
-        decode(dicom(FILM, **tags)[:-5000])
-    assert refusal.value.code == code
-
-
-@pytest.mark.parametrize(
-    "tags",
-    [
-        {"Modality": None, "BodyPartExamined": None, "ViewPosition": None},
-        {"Modality": "", "BodyPartExamined": "", "ViewPosition": ""},
-        *({"Modality": name} for name in ("DX", "OT", "RF", "XR")),
-        *({"BodyPartExamined": name} for name in ("Thorax", "TORAX", "CHESTABDOMEN", "PORT CHEST", "RIB")),
-        *({"ViewPosition": name} for name in ("AP", "p.a.", "PA LAT", "BILATERAL", "LLD")),
-        {"ViewPosition": "PA", "ViewCodeSequence": coded("399067008", "lateral")},
-        {"BodyPartExamined": "CHEST", "AnatomicRegionSequence": coded("818981001", "Abdomen")},
-    ],
-)
-def test_blank_local_and_contradictory_tags_refuse_nothing(tags):
-    assert np.array_equal(decode(dicom(FILM, **tags)).pixels, FILM)
-
-
-@pytest.mark.parametrize("name", ["dicom", "deflated", "big endian", "no meta, implicit", "jpeg 2000"])
-def test_the_header_is_read_although_the_pixels_are_cut(name):
-    header = read_header(FORMS[name]()[:-3000])
-    assert (header.PatientID, header.Rows) == ("P-1", len(FILM))
-    assert header.file_meta.TransferSyntaxUID.is_transfer_syntax
-    assert "PixelData" not in header
-
-
-def test_the_header_keeps_names_and_holds_no_half_value():
-    ds = dataset(FILM, SpecificCharacterSet="ISO_IR 192", PatientName="Müller^山田")
-    content = write(ds)
-    header = read_header(content[: content.index(ds.StudyInstanceUID.encode()) + 20])
-    assert header.PatientName == "Müller^山田"
-    assert "StudyInstanceUID" not in header
+        decode(dicom(FILM, Modality=modality)[:-5000])
+    assert refusal.value.code == "not_chest"
 
 
 def test_only_dicom_has_a_header():

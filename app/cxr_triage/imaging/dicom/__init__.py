@@ -1,12 +1,17 @@
 """This package turns a DICOM file into the picture that a conforming viewer shows."""
 
 from cxr_triage.errors import UnreadableFilmError
-from cxr_triage.imaging.dicom.display import pixel_aspect, show
+from cxr_triage.imaging.dicom.display import render
 from cxr_triage.imaging.dicom.file import DicomFile, is_dicom
-from cxr_triage.imaging.dicom.frame import stored_values
-from cxr_triage.imaging.dicom.header import TaggedView, is_for_processing, stored_orientation, tagged_view
-from cxr_triage.imaging.dicom.tags import Tags
-from cxr_triage.imaging.film import Film, fit
+from cxr_triage.imaging.dicom.header import (
+    TaggedView,
+    Tags,
+    is_for_processing,
+    stored_orientation,
+    tagged_view,
+)
+from cxr_triage.imaging.dicom.pixels import stored_values
+from cxr_triage.imaging.film import Film
 from cxr_triage.imaging.refusals import multi_frame, truncated
 
 __all__ = ["DicomFile", "decode_dicom", "is_dicom"]
@@ -27,7 +32,6 @@ def decode_dicom(file: DicomFile) -> Film:
     if is_for_processing(file.header):
         message = "This is the detector's raw image (FOR PROCESSING). Send the one FOR PRESENTATION."
         raise UnreadableFilmError("for_processing", message)
-    shown = show(stored_values(file.pixel_data, tags), tags)
     orientation = stored_orientation(file.header)
-    film = Film(fit(shown, pixel_aspect=pixel_aspect(tags)), file.header, orientation)
+    film = Film(render(stored_values(file, tags), tags), file.header, orientation)
     return film.turned(orientation.turn_to_upright) if orientation else film

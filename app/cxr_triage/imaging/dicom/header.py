@@ -1,13 +1,15 @@
 """What a DICOM header says about its film: what it shows, which way up it lies, and the patient's age."""
 
+import math
 import re
 from datetime import date
 from enum import StrEnum
+from typing import Any
 
 from pydicom import Dataset, uid
+from pydicom.multival import MultiValue
 
 from cxr_triage.errors import NotFrontalChestError
-from cxr_triage.imaging.dicom.tags import Tags
 from cxr_triage.imaging.film import Orientation
 
 
@@ -33,10 +35,74 @@ _OTHER_PARTS = _terms(
     "SKULL SPINE SSPINE THIGH THORACICSPINE THUMB TIBIA TMJ TOE TSPINE UPPERARM UPPERLIMB WRIST"
 )
 
+_GROUPS = "PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"
+_MACROS = (
+    "FrameAnatomySequence",
+    "FrameDisplayShutterSequence",
+    "FramePixelDataPropertiesSequence",
+    "FrameVOILUTSequence",
+    "PatientOrientationInFrameSequence",
+    "PixelMeasuresSequence",
+    "PixelValueTransformationSequence",
+)
+
 _AGE = re.compile(r"(\d{1,3})([DWMY]?)")
 _DAYS_IN_YEAR = 365.25
 _UNITS_IN_YEAR = {"D": _DAYS_IN_YEAR, "W": _DAYS_IN_YEAR / 7, "M": 12, "Y": 1, "": 1}
 _FILM_DATES = ("StudyDate", "AcquisitionDate", "ContentDate", "SeriesDate")
+
+
+class Tags:
+    """A header's attributes as plain values. One that is absent, empty or malformed reads as nothing.
+
+    Given several datasets, it looks in each in turn.
+    """
+
+    def __init__(self, *datasets: Dataset) -> None:
+        self._datasets = datasets
+
+    @classmethod
+    def of_frame(cls, header: Dataset) -> "Tags":
+        """Look first in the functional groups, where enhanced objects keep these tags (PS3.3 C.7.6.16)."""
+        groups = [group for keyword in _GROUPS for group in header.get(keyword, [])[:1]]
+        return cls(*(item for group in groups for name in _MACROS for item in group.get(name, [])), header)
+
+    def values(self, keyword: str) -> list[Any]:
+        """Return an attribute's values as a list, however many it has."""
+        for dataset in self._datasets:
+            if keyword in dataset and not (element := dataset[keyword]).is_empty:
+                several = element.VR == "SQ" or isinstance(element.value, MultiValue | list)
+                return list(element.value) if several else [element.value]
+        return []
+
+    def items(self, keyword: str) -> list["Tags"]:
+        """Return the items of a sequence."""
+        return [Tags(item) for item in self.values(keyword)]
+
+    def text(self, keyword: str) -> str:
+        """Return an attribute in capitals, with only its letters and digits."""
+        return "".join(filter(str.isalnum, "".join(map(str, self.values(keyword))))).upper()
+
+    def numbers(self, keyword: str) -> list[float]:
+        """Return an attribute's numbers, or none if any of them is malformed or not finite."""
+        try:
+            numbers = [float(value) for value in self.values(keyword)]
+        except (TypeError, ValueError):
+            return []
+        return numbers if all(map(math.isfinite, numbers)) else []
+
+    def number(self, keyword: str, default: float) -> float:
+        """Return an attribute's first number."""
+        return next(iter(self.numbers(keyword)), default)
+
+    def integer(self, keyword: str, default: int) -> int:
+        """Return an attribute's first number, without its fraction."""
+        return int(self.number(keyword, default))
+
+    @property
+    def byte_order(self) -> str:
+        """The byte order of binary values, as numpy writes it."""
+        return ">" if self._datasets[-1].original_encoding[1] is False else "<"
 
 
 class TaggedView(StrEnum):
