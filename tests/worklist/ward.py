@@ -5,68 +5,147 @@ from datetime import timedelta
 
 import sqlalchemy as sa
 
-from cxr_triage.delivery.outbox import Outbox
-from cxr_triage.triage.prediction import Prediction
+from cxr_triage.inference.manifest import OPACITY_SPEC
 from cxr_triage.worklist.database import open_database
-from cxr_triage.worklist.listing import Filters, Listing
-from cxr_triage.worklist.records import Arrival, Outcome, Rank
+from cxr_triage.worklist.events import InstanceReceived, InstancesRejected, MarkedRead
+from cxr_triage.worklist.header import InstanceHeader, Patient
+from cxr_triage.worklist.message import Action, Scope, Subscription
+from cxr_triage.worklist.outbox import Outbox
+from cxr_triage.worklist.outcome import Outcome, StoredAssessment
+from cxr_triage.worklist.repository import Repository
 from cxr_triage.worklist.settings import WorklistSettings
-from cxr_triage.worklist.store import Store
-from cxr_triage.worklist.tables import now, studies
+from cxr_triage.worklist.tables import LISTED, QUEUE_ORDER, films, now, studies
 
 PROBABILITIES = {"covid": 0.1, "lung_opacity": 0.7, "normal": 0.15, "viral_pneumonia": 0.05}
+HEATMAPS = {
+    label: [[float(i == 0), float(i == 1)], [float(i == 2), float(i == 3)]]
+    for i, label in enumerate(PROBABILITIES)
+}
+
+REPORT = Subscription("report", Scope.FILM)
+OVERLAY = Subscription(
+    "overlay", Scope.FILM, needs_picture=True, actions=frozenset({Action.NEW, Action.REPLACEMENT})
+)
+REJECTION = Subscription("rejection", Scope.FILM, actions=frozenset({Action.REPLACEMENT, Action.WITHDRAWAL}))
+HL7 = Subscription("hl7", Scope.STUDY)
+WEBHOOK = Subscription("webhook", Scope.STUDY, latest_only=True)
 
 
-def prediction(priority="urgent", **fields):
+def assessment(priority="urgent", **fields):
+    is_present = priority != "routine"
+    opacity = {
+        "name": "opacity",
+        "words": "opacity",
+        "code": OPACITY_SPEC.code,
+        "probability": 0.85 if is_present else 0.05,
+        "present": is_present,
+        "priority": priority,
+        "side": "right" if is_present else None,
+        "map": [[0, 0.85], [0, 0]] if is_present else None,
+    }
     defaults = {
         "label": "lung_opacity",
         "probabilities": PROBABILITIES,
         "urgency": 0.5,
         "reason": f"It is {priority}.",
+        "findings": [opacity],
         "involvement": {"left": 0.1, "right": 0.3, "total": 0.2, "sides": "image"},
-        "inverted": False,
         "limits": "",
         "model": {"name": "made-up", "version": "7"},
-        "explained": "lung_opacity",
-        "heatmap": [[0, 1]],
     }
-    return Prediction(priority=priority, **defaults | fields)
+    return StoredAssessment(priority=priority, **defaults | fields)
 
 
-def outcome(kind, *, picture=None):
-    """`kind` is a priority, `unreadable` or `lateral`."""
+def outcome(kind, *, digest=None, **fields):
+    """`kind` is a priority, `unreadable`, `raw`, `lateral` or `dose report`. `fields` are the assessment's."""
     if kind == "unreadable":
-        return Outcome(Rank.NOT_ASSESSED, "It is cut short.", cause="truncated_file")
+        return Outcome(reason="It is cut short.", cause="truncated_file")
+    if kind == "raw":
+        return Outcome(reason="It is FOR PROCESSING.", cause="for_processing")
+    if kind == "dose report":
+        return Outcome(reason="It has no pixels.", cause="no_pixel_data", excluded=True)
     if kind == "lateral":
-        return Outcome(Rank.ASIDE, "It is lateral.", cause="lateral_view")
-    heatmaps = {label: [[i == 0, i == 1], [i == 2, i == 3]] for i, label in enumerate(PROBABILITIES)}
-    return Outcome(Rank[kind.upper()], f"It is {kind}.", prediction(kind), picture=picture, heatmaps=heatmaps)
+        return Outcome(reason="It is lateral.", cause="lateral_view", excluded=True, digest=digest or kind)
+    assessed = assessment(kind, **fields)
+    return Outcome(reason=assessed.reason, assessment=assessed, digest=digest or kind)
+
+
+def header(name, **facts):
+    """Of a new instance in the one study of the patient `name`. `facts` are its fields, or `patient_id`."""
+    patient = Patient(
+        id=facts.pop("patient_id", ""),
+        issuer=facts.pop("issuer", ""),
+        name=name,
+        birth_date=facts.pop("birth_date", None),
+    )
+    uid = facts.get("sop_instance_uid", f"2.25.{uuid.uuid4().int}")
+    defaults = {"study_uid": name, "sop_instance_uid": uid, "series_uid": f"{uid}.1", "patient": patient}
+    return InstanceHeader(sop_class_uid="1.2.840.10008.5.1.4.1.1.1", **defaults | facts)
 
 
 class Ward:
-    def __init__(self, url=None, *, data_dir=None):
+    """Its clock can be moved: see `wait`."""
+
+    def __init__(self, url=None, *, data_dir=None, subscriptions=(), observers=(), **settings):
         self.engine = open_database(url, data_dir=data_dir)
-        self.store = Store(self.engine, WorklistSettings())
-        self.listing, self.outbox = Listing(self.engine), Outbox(self.engine)
+        self.offset = timedelta()
+        self.repository = Repository(
+            self.engine,
+            WorklistSettings(**settings),
+            subscriptions=subscriptions,
+            observers=observers,
+            clock=self.now,
+        )
+        self.outbox = Outbox(self.engine)
 
-    def admit(self, name, *kinds, parcels=(), picture=None, **facts):
-        """Films for the one study of the patient `name`. Gives the study."""
+    def now(self):
+        return now() + self.offset
+
+    def wait(self, **delta):
+        """Move the worklist's clock on, or back. The outbox keeps the real time."""
+        self.offset += timedelta(**delta)
+
+    def admit(self, name, *kinds, picture=None, **facts):
+        """Send an instance of each kind, or with each outcome, and return the study that holds the last."""
         for kind in kinds:
-            about = {"study_uid": name, "sop_instance_uid": uuid.uuid4().hex, "patient_name": name, **facts}
-            arrival = Arrival(**about)
-            self.store.add(arrival, outcome(kind, picture=picture), parcels)
-        return self.listing.study(arrival.study_id)
-
-    def age(self, study, **delta):
-        then = now() - timedelta(**delta)
-        with self.engine.begin() as connection:
-            connection.execute(
-                studies.update().where(studies.c.id == study.id), {"waiting_since": then, "changed_at": then}
+            made = outcome(kind) if isinstance(kind, str) else kind
+            event = InstanceReceived(
+                header(name, **facts), made, picture, HEATMAPS if made.assessment else {}
             )
+            changes = self.repository.apply(event)
+        own = [change.after.id for change in changes if isinstance(change.event, InstanceReceived)]
+        holder = sa.select(films.c.study_id).where(films.c.sop_instance_uid == event.header.sop_instance_uid)
+        return self.repository.study(own[0] if own else self.scalar(holder))
 
-    def names(self, **filters):
-        return [study.patient_name for study in self.listing.page(Filters(**filters))[0]]
+    def reject(self, name, *uids, **facts):
+        note = InstancesRejected(header(name, **facts), uids, "Rejected for Patient Safety Reasons")
+        return self.repository.apply(note)
+
+    def read(self, study, reader="ann", **opinion):
+        return self.repository.apply(MarkedRead(study.id, reader, **opinion))[0].after
+
+    def reload(self, study):
+        return self.repository.study(study.id)
+
+    def names(self):
+        """List the patients of the unread studies, in reading order."""
+        unread = sa.select(studies.c.patient_name).where(LISTED, studies.c.read_at.is_(None))
+        with self.engine.connect() as connection:
+            return connection.scalars(unread.order_by(*QUEUE_ORDER)).all()
+
+    def drain(self, *kinds):
+        """Deliver every message of these kinds that is due, and return them in order."""
+        messages = []
+        while True:
+            with self.outbox.claim(kinds) as claim:
+                if claim is None:
+                    return messages
+                messages.append(claim.message)
+                claim.delivered()
 
     def count(self, table):
+        return self.scalar(sa.select(sa.func.count()).select_from(table))
+
+    def scalar(self, query):
         with self.engine.connect() as connection:
-            return connection.scalar(sa.select(sa.func.count()).select_from(table))
+            return connection.scalar(query)

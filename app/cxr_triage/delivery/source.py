@@ -6,7 +6,7 @@ from datetime import date
 from pydicom import Dataset
 from pydicom.multival import MultiValue
 
-from cxr_triage.worklist.ranking import highest
+from cxr_triage.worklist.header import highest_request
 from cxr_triage.worklist.records import Arrival, Requested
 
 UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID")
@@ -70,4 +70,4 @@ def _requested(header: Dataset) -> Requested | None:
     """Modalities put it at the top level or in the items of Request Attributes Sequence."""
     items = header.get("RequestAttributesSequence") or ()
     orders = [order for order in (header, *items) if isinstance(order, Dataset)]
-    return highest(*(_REQUESTS.get(text_of(order, "RequestedProcedurePriority").upper()) for order in orders))
+    return highest_request((_REQUESTS.get(text_of(order, "RequestedProcedurePriority").upper()) for order in orders))

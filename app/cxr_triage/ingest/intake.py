@@ -1,81 +1,175 @@
-"""One instance from a sender: assess it, and commit it with whatever must be delivered for it."""
+"""The one intake behind STOW-RS and C-STORE: it examines an instance, and commits what it found."""
 
+import hashlib
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from pydicom import Dataset
+from pydicom import Dataset, config
+from pydicom.uid import UID, KeyObjectSelectionDocumentStorage
 
-from cxr_triage.delivery.outbox import Kind, Parcel
-from cxr_triage.delivery.results import MANUFACTURER, Result
-from cxr_triage.delivery.source import arrival_of, text_of
-from cxr_triage.errors import FilmError
-from cxr_triage.imaging import read_header
-from cxr_triage.ingest.receipt import Failure, Receipt
+from cxr_triage.errors import FilmError, FilmTooLargeError, NotFrontalChestError
+from cxr_triage.imaging import DicomFile, Film, TaggedView, decode, film_jpeg, open_dicom, tagged_view
+from cxr_triage.ingest.eligibility import why_ineligible
+from cxr_triage.ingest.settings import EligibilitySettings
+from cxr_triage.ingest.status import Failure, StoreStatus
 from cxr_triage.metrics import REFUSALS, STAGE_SECONDS
 from cxr_triage.triage.assessment import Assessment
-from cxr_triage.triage.priority import Priority
-from cxr_triage.worklist import outcomes
-from cxr_triage.worklist.ranking import as_ordered
-from cxr_triage.worklist.records import Arrival, Outcome, Rank
-from cxr_triage.worklist.store import Store
+from cxr_triage.triage.gate import GateError
+from cxr_triage.worklist.events import InstanceReceived, InstancesRejected
+from cxr_triage.worklist.header import InstanceHeader, text_of
+from cxr_triage.worklist.instances import FAULT
+from cxr_triage.worklist.message import MANUFACTURER
+from cxr_triage.worklist.outcome import Outcome, heatmaps_of
+from cxr_triage.worklist.repository import Repository
 
 log = logging.getLogger(__name__)
 
-_FAULT = Outcome(
-    Rank.NOT_ASSESSED, "The service failed on this film. Its log says where.", cause="internal_error"
-)
+# The titles of a rejection note, from PS3.16 CID 7010.
+_REJECTIONS = {
+    "113001": "Rejected for Quality Reasons",
+    "113037": "Rejected for Patient Safety Reasons",
+    "113038": "Incorrect Modality Worklist Entry",
+    "113039": "Data Retention Policy Expired",
+}
+_TOO_LARGE = "The file is over this service's size limit."
 
 
 @dataclass(frozen=True)
+class Examined:
+    """An instance that has been looked at, and is still to be committed."""
+
+    status: StoreStatus
+    event: InstanceReceived | InstancesRejected | None = None
+
+
 class Intake:
-    assess: Callable[[bytes], Assessment]
-    store: Store
-    kinds: Collection[Kind]
-    """Those that have somewhere to go."""
+    """Takes in DICOM instances, whichever way they came. Any thread may call it."""
 
-    def receive(self, content: bytes, *, study_uid: str | None = None) -> Receipt:
-        """Returns after the commit. With `study_uid`, an instance of any other study is refused."""
+    def __init__(
+        self, assess: Callable[[Film], Assessment], repository: Repository, eligibility: EligibilitySettings
+    ) -> None:
+        self._assess = assess
+        self._repository = repository
+        self._eligibility = eligibility
+
+    def receive(
+        self, content: bytes, *, study_uid: str | None = None, too_large: bool = False, sender: str = ""
+    ) -> StoreStatus:
+        """Examine an instance, and return once it is committed."""
+        return self.commit(self.examine(content, study_uid=study_uid, too_large=too_large, sender=sender))
+
+    def examine(
+        self, content: bytes, *, study_uid: str | None = None, too_large: bool = False, sender: str = ""
+    ) -> Examined:
+        """Parse, decode and assess an instance. This takes a core, and does not touch the database.
+
+        With `study_uid`, an instance of any other study is refused. `too_large` says that `content` is only
+        the start of a file that is over the size limit. `sender` stands in for a missing Station Name.
+        """
         try:
-            header = read_header(content)
+            file = open_dicom(content)
         except FilmError as error:
-            return _refuse(Receipt(), Failure.CANNOT_UNDERSTAND, error.code)
-        arrival = arrival_of(header)
-        receipt = Receipt(text_of(header, "SOPClassUID"), arrival.sop_instance_uid)
-        if not (arrival.study_uid and arrival.sop_instance_uid):
-            return _refuse(receipt, Failure.NOT_AS_ITS_CLASS, "missing_uid")
-        if study_uid not in (None, arrival.study_uid):
-            return _refuse(receipt, Failure.OTHER_STUDY, "other_study")
-        if text_of(header, "Manufacturer") == MANUFACTURER:
-            return receipt
+            return _refuse(
+                StoreStatus(), Failure.CANNOT_UNDERSTAND, "file_too_large" if too_large else error.code
+            )
+        header = InstanceHeader.of(file)
+        status = StoreStatus(header.sop_class_uid, header.sop_instance_uid)
+        if not (header.study_uid and header.sop_instance_uid):
+            return _refuse(status, Failure.NOT_AS_ITS_CLASS, "missing_uid")
+        if study_uid not in (None, header.study_uid):
+            return _refuse(status, Failure.OTHER_STUDY, "other_study")
+        if header.manufacturer == MANUFACTURER:
+            return Examined(status)
+        if reason := _rejection_reason(file.header):
+            return Examined(status, InstancesRejected(header, tuple(_referenced_uids(file.header)), reason))
 
-        try:
-            outcome, parcels = self._examine(content, header, arrival)
-        except Exception:  # List it for the reader, and have the sender try again.
-            log.exception("A film could not be assessed", extra={"study": arrival.study_id})
-            outcome, parcels, receipt = _FAULT, [], replace(receipt, failure=Failure.PROCESSING)
-        if Kind.WEBHOOK in self.kinds:
-            parcels.append(Parcel(Kind.WEBHOOK))
-        with STAGE_SECONDS.labels("store").time():
-            self.store.add(arrival, outcome, parcels)
-        return receipt
+        event = self._look(file, header.replace(station=header.station or sender), too_large=too_large)
+        if event.outcome.cause:
+            REFUSALS.labels(event.outcome.cause).inc()
+        if event.outcome.cause == FAULT:  # It is listed for the reader, and its sender tries again.
+            status = replace(status, failure=Failure.PROCESSING)
+        return Examined(status, event)
 
-    def _examine(self, content: bytes, header: Dataset, arrival: Arrival) -> tuple[Outcome, list[Parcel]]:
+    def commit(self, examined: Examined) -> StoreStatus:
+        """Commit an examined instance with the messages that it calls for. A database fault is raised."""
+        if examined.event:
+            with STAGE_SECONDS.labels("store").time():
+                self._repository.apply(examined.event)
+        return examined.status
+
+    def _look(self, file: DicomFile, header: InstanceHeader, *, too_large: bool) -> InstanceReceived:
+        """Assess an instance, or say why not. Whatever goes wrong, there is an event to list it by."""
+        film = None
         try:
-            assessment = self.assess(content)
+            if _may_be_film(file.header):
+                if too_large:
+                    raise FilmTooLargeError("file_too_large", _TOO_LARGE)
+                if reason := why_ineligible(file.header, header.age_years, self._eligibility):
+                    raise FilmError("ineligible", reason)
+            elif too_large:
+                raise NotFrontalChestError("not_chest", "The instance is not a chest X-ray.")
+            with STAGE_SECONDS.labels("decode").time():
+                film = decode(file)
+            assessment = self._assess(film)
+            outcome = Outcome.of(assessment, digest=_digest(film))
+            picture = film_jpeg(assessment.film.pixels)
+            return InstanceReceived(header, outcome, picture, heatmaps_of(assessment), assessment)
         except FilmError as error:
-            REFUSALS.labels(error.code).inc()
-            return outcomes.refused(error, header, content), []
-        outcome = outcomes.assessed(assessment)
-        if Kind.REPORT not in self.kinds:
-            return outcome, []
-        rank, reason = as_ordered(outcome.rank, outcome.reason, arrival.requested)
-        raised = replace(assessment, priority=Priority[rank.name], reason=reason)
-        result = Result.of(raised).model_dump_json()
-        return outcome, [Parcel(Kind.REPORT, result), Parcel(Kind.OVERLAY, result, raised.overlay())]
+            outcome = Outcome(
+                reason=error.message, cause=error.code, excluded=_is_excluded(error, file.header)
+            )
+        except Exception:
+            log.exception("A film could not be assessed")
+            outcome = Outcome(reason="The service failed on this film. Its log says where.", cause=FAULT)
+        if film is None:
+            return InstanceReceived(header, outcome)
+        return InstanceReceived(header, outcome.replace(digest=_digest(film)), film_jpeg(film.pixels))
 
 
-def _refuse(receipt: Receipt, failure: Failure, code: str) -> Receipt:
+def _refuse(status: StoreStatus, failure: Failure, code: str) -> Examined:
     REFUSALS.labels(code).inc()
     log.warning("An instance was refused", extra={"cause": code})
-    return replace(receipt, failure=failure)
+    return Examined(replace(status, failure=failure))
+
+
+def _digest(film: Film) -> str:
+    return hashlib.sha256(film.pixels.tobytes()).hexdigest()
+
+
+def _may_be_film(header: Dataset) -> bool:
+    """Rule out a CT slice, a dose report or a presentation state. People choose the other tags, and err."""
+    sop_class = UID(text_of(header, "SOPClassUID"), config.IGNORE).name
+    is_no_image = "Storage" in sop_class and "Image Storage" not in sop_class
+    return not is_no_image and tagged_view(header) is not TaggedView.OTHER_MODALITY
+
+
+def _is_excluded(error: FilmError, header: Dataset) -> bool:
+    """Say whether an instance is known to be no frontal chest film. Anything else may hide a finding."""
+    if not isinstance(error, GateError):
+        return not _may_be_film(header)
+    view = tagged_view(header)
+    if view is TaggedView.UNSTATED:  # A chest with a lung whited out can pass for something else.
+        return error.sure and error.code == "lateral_view"
+    return error.sure and view is not TaggedView.FRONTAL
+
+
+def _rejection_reason(header: Dataset) -> str | None:
+    if header.get("SOPClassUID") != KeyObjectSelectionDocumentStorage:
+        return None
+    for title in header.get("ConceptNameCodeSequence") or ():
+        if text_of(title, "CodingSchemeDesignator") == "DCM":
+            return _REJECTIONS.get(text_of(title, "CodeValue"))
+    return None
+
+
+def _referenced_uids(note: Dataset) -> Iterator[str]:
+    """List what a note rejects. Its evidence and its content should agree, and either may be missing."""
+    evidence = note.get("CurrentRequestedProcedureEvidenceSequence") or ()
+    series = [item for study in evidence for item in study.get("ReferencedSeriesSequence") or ()]
+    references = [
+        reference
+        for item in (*series, *(note.get("ContentSequence") or ()))
+        for reference in item.get("ReferencedSOPSequence") or ()
+    ]
+    yield from filter(None, dict.fromkeys(text_of(item, "ReferencedSOPInstanceUID") for item in references))

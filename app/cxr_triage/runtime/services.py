@@ -7,15 +7,15 @@ import logging
 import math
 import threading
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Self
+from functools import partial
+from typing import Self
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from cxr_triage.delivery.outbox import Outbox
-from cxr_triage.imaging import decode
+from cxr_triage.imaging import Film, decode
 from cxr_triage.inference.session import CUDA
 from cxr_triage.ingest.intake import Intake
-from cxr_triage.ingest.receipt import Receipt
+from cxr_triage.ingest.status import StoreStatus
 from cxr_triage.metrics import FILMS, STAGE_SECONDS, UNDELIVERED
 from cxr_triage.runtime.settings import ServiceSettings
 from cxr_triage.runtime.workers import WorkerPool, count_workers
@@ -25,10 +25,8 @@ from cxr_triage.triage.pipeline import Pipeline, Task, open_pipeline
 from cxr_triage.worklist.audit import AuditTrail
 from cxr_triage.worklist.database import open_database
 from cxr_triage.worklist.listing import Listing
-from cxr_triage.worklist.store import Store
-
-if TYPE_CHECKING:
-    from cxr_triage.delivery.courier import Courier
+from cxr_triage.worklist.outbox import Outbox
+from cxr_triage.worklist.repository import Repository
 
 log = logging.getLogger(__name__)
 
@@ -49,12 +47,11 @@ class Services:
         url = settings.database_url.get_secret_value() if settings.database_url else None
         self.engine = open_database(url, data_dir=settings.data_dir)
         self.audit = AuditTrail(self.engine)
-        self.store = Store(self.engine, settings)
+        self.repository = Repository(self.engine, settings)
         self.listing = Listing(self.engine)
         self.outbox = Outbox(self.engine)
         self.outbox.hurry()
-        self.couriers = [] if settings.shadow else self._start_couriers()
-        self.intake = Intake(self.assess, self.store, {kind for c in self.couriers for kind in c.kinds})
+        self.intake = Intake(self._assess_film, self.repository, settings)
         self._stopping = threading.Event()
         self._running = ExitStack()
 
@@ -62,8 +59,6 @@ class Services:
         with ExitStack() as stack:
             stack.callback(self.engine.dispose)
             stack.callback(self.workers.close)
-            for courier in self.couriers:
-                stack.callback(courier.stop)
             UNDELIVERED.set_function(self._count_undelivered)
             stack.callback(UNDELIVERED.set_function, lambda: math.nan)
             threading.Thread(target=self._keep_house, name="housekeeping", daemon=True).start()
@@ -78,27 +73,18 @@ class Services:
         """Decode and assess a film, with its metrics. This takes a core, so call it on one of `workers`."""
         with STAGE_SECONDS.labels("decode").time():
             film = decode(content)
+        return self._assess_film(film, task=task, model=model)
+
+    def receive(self, content: bytes, *, too_large: bool = False, sender: str = "") -> StoreStatus:
+        """Take in a DICOM instance, and return once it is committed. Raise `OverloadedError` if full."""
+        examine = partial(self.intake.examine, content, too_large=too_large, sender=sender)
+        return self.intake.commit(self.workers.call(examine, holding=len(content)))
+
+    def _assess_film(self, film: Film, *, task: Task | None = None, model: str | None = None) -> Assessment:
         with STAGE_SECONDS.labels("infer").time():
             assessment = self.pipeline.assess(film, task=task, model=model)
         FILMS.labels(assessment.priority).inc()
         return assessment
-
-    def receive(self, content: bytes) -> Receipt:
-        """Take in a DICOM instance, and return once it is committed. Raise `OverloadedError` if full."""
-        return self.workers.call(lambda: self.intake.receive(content), holding=len(content))
-
-    def _start_couriers(self) -> list["Courier"]:
-        settings = self.settings
-        if not (settings.pacs_url or settings.webhook_url):
-            return []
-        # A service with nowhere to deliver starts sooner without an HTTP client.
-        from cxr_triage.delivery.archive import Archive
-        from cxr_triage.delivery.courier import Courier
-        from cxr_triage.delivery.webhook import Webhook
-
-        archive = Archive(settings) if settings.pacs_url else None
-        webhook = Webhook(settings, self.listing) if settings.webhook_url else None
-        return [Courier(self.outbox, destination) for destination in (archive, webhook) if destination]
 
     def _count_undelivered(self) -> float:
         try:
@@ -109,8 +95,10 @@ class Services:
     def _keep_house(self) -> None:
         while not self._stopping.is_set():
             try:
-                self.store.promote_overdue()
-                while not self._stopping.is_set() and (count := self.store.expire()):
+                while not self._stopping.is_set() and self.repository.review_priors():
+                    self._stopping.wait(0.1)
+                self.repository.promote_overdue()
+                while not self._stopping.is_set() and (count := self.repository.expire()):
                     log.info("Studies expired", extra={"count": count})
                     self._stopping.wait(0.1)  # SQLite has one writer, and films come first.
             except Exception:

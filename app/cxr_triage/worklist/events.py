@@ -7,7 +7,6 @@ from typing import Literal
 from cxr_triage.triage.assessment import Assessment
 from cxr_triage.worklist.header import InstanceHeader, PatientId, RequestedPriority
 from cxr_triage.worklist.outcome import Outcome, Rows
-from cxr_triage.worklist.study import Order
 
 
 @dataclass(frozen=True)
@@ -22,8 +21,6 @@ class InstanceReceived:
     """The heatmap of each class, by label."""
     assessment: Assessment | None = field(default=None, repr=False)
     """For observers. It is not stored."""
-    order: Order | None = None
-    """The repository adds what the RIS has already said about this patient and accession number."""
     moved_from: str | None = None
     """The repository adds the `id` of the study that held this instance until now."""
     first_received_at: datetime | None = None

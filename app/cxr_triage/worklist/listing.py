@@ -15,16 +15,12 @@ _PRINTABLE = r"^[^\x00-\x1f]*$"
 _MOST_FILMS = 50
 
 _STATUSES = {
-    "unread": (studies.c.read_at.is_(None), (studies.c.tier, studies.c.waiting_since, studies.c.id)),
+    "unread": (studies.c.read_at.is_(None), (studies.c.tier, studies.c.turn_at, studies.c.id)),
     "read": (studies.c.read_at.is_not(None), (studies.c.read_at.desc(), studies.c.id)),
     "all": (sa.true(), (studies.c.changed_at.desc(), studies.c.id)),
 }
-_other = studies.alias()
 _STUDIES = sa.select(
     studies,
-    sa.exists()
-    .where(_other.c.study_uid == studies.c.study_uid, _other.c.id != studies.c.id)
-    .label("patient_conflict"),
     sa.select(sa.func.count()).where(deliveries.c.study_id == studies.c.id).label("undelivered"),
 ).where(studies.c.id.in_(sa.bindparam("ids", expanding=True)))
 

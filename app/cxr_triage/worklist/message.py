@@ -43,6 +43,8 @@ class Subscription:
     """Its messages come with the film's picture, and only for films that were assessed."""
     latest_only: bool = False
     """A study's new message takes the place of any that has not left yet."""
+    actions: frozenset[Action] = frozenset(Action)
+    """The actions that it wants. Without `NEW`, it hears of whatever any other kind has carried."""
 
 
 class FilmReference(Record):

@@ -1,50 +1,163 @@
-"""From a study's films to its place in the queue. Pure functions."""
+"""A study's priority and its place in the queue. These are pure functions of its state."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
+from datetime import date, datetime, timedelta
 
-from cxr_triage.worklist.records import Rank, Requested
+from cxr_triage.triage.priority import Priority
+from cxr_triage.worklist.header import RequestedPriority, highest_request
+from cxr_triage.worklist.settings import WorklistSettings
+from cxr_triage.worklist.study import Instance, PriorCause, Study, TriageSummary
 
-_ORDERED: dict[Requested | None, Rank] = {"STAT": Rank.STAT, "HIGH": Rank.URGENT, None: Rank.ROUTINE}
-_BY_WHAT_IT_TELLS = (Rank.NOT_ASSESSED, Rank.ASIDE, Rank.ROUTINE, Rank.URGENT, Rank.STAT)
+FOR_PROCESSING = "for_processing"
+"""The cause of a detector's raw image, which is not assessed."""
 
+EXCLUDED_RANK = 4
+"""An excluded instance is stored with this in place of a priority's rank."""
+PRIOR_TIER = 5
+"""A prior's tier is this plus the rank of its priority."""
+WITHDRAWN_TIER = 10
 
-class Standing(NamedTuple):
-    """A film's or a study's."""
-
-    rank: int
-    urgency: float | None
-    label: str | None
-    cause: str | None
-    reason: str
-    prior: bool
-
-
-def standing_of(films: Sequence[Standing], requested: Requested | None) -> Standing:
-    """The most urgent film's. One that may be frontal but was not assessed comes before a routine one."""
-    frontal = [film for film in films if film.rank != Rank.ASIDE] or films
-    lead = min(frontal, key=lambda film: (film.rank, -(film.urgency or 0)))
-    rank = Rank.NOT_ASSESSED if lead.rank == Rank.ASIDE else Rank(lead.rank)
-    rank, reason = as_ordered(rank, lead.reason, requested)
-    return lead._replace(rank=rank, reason=reason, prior=all(film.prior for film in frontal))
+_ORDERED = {"STAT": Priority.STAT, "HIGH": Priority.URGENT, None: Priority.ROUTINE}
+_OLD_AFTER_DAYS = 3
+# A study is passed over only for a sicker one of its group that arrived at most this long after it.
+_STAT_OVERTAKE = timedelta(minutes=30)
+_OVERTAKE = timedelta(hours=4)
+_UNKNOWN_URGENCY = 0.5
 
 
-def as_ordered(rank: Rank, reason: str, requested: Requested | None) -> tuple[Rank, str]:
-    """Raised to the priority that the order asks for."""
-    if _ORDERED[requested] < rank:
-        return _ORDERED[requested], f"Ordered as {requested}. {reason}"
-    return rank, reason
+def summarise(study: Study) -> TriageSummary:
+    """Give a study the priority of its most urgent film, raised to what its order asks for.
+
+    A film that may be frontal but was not assessed comes before a routine one.
+    """
+    if study.withdrawn:
+        return TriageSummary()
+    films = sorted(_films(study), key=_reading_order)
+    leading = films[0] if films else min(study.instances.values(), key=_most_telling)
+    outcome = leading.outcome
+    requested = _requested(study)
+    priority, reason = as_ordered(outcome.priority, outcome.reason, requested)
+    return TriageSummary(
+        priority=priority,
+        reason=reason,
+        urgency=outcome.urgency,
+        label=outcome.assessment.label if outcome.assessment else None,
+        cause=outcome.cause,
+        requested_priority=requested,
+        leading_uid=leading.header.sop_instance_uid,
+        film_uids=tuple(film.header.sop_instance_uid for film in films),
+    )
 
 
-def highest(*requests: Requested | None) -> Requested | None:
-    return min(requests, key=_ORDERED.__getitem__)
+def as_ordered(priority: Priority, reason: str, requested: RequestedPriority | None) -> tuple[Priority, str]:
+    """Raise a priority to the one that the order asks for, and say so in the reason."""
+    ordered = _ORDERED[requested]
+    if ordered.rank < priority.rank:
+        return ordered, f"Ordered as {requested}. {reason}"
+    return priority, reason
 
 
-def supersedes(new: Rank, old: Rank) -> bool:
-    """Whether a film sent again tells more than before: it can be read now, or it is more urgent."""
-    return _BY_WHAT_IT_TELLS.index(new) > _BY_WHAT_IT_TELLS.index(old)
+def priority_of_rank(rank: int) -> Priority:
+    """Return the priority that a stored rank stands for."""
+    return list(Priority)[rank]
 
 
-def tier_of(rank: int, *, prior: bool) -> int:
-    """The queue is sorted by tier, then by waiting time. An overdue study moves up to the urgent tier."""
-    return rank + len(Rank) if prior else rank
+def was_old(study: Study, settings: WorklistSettings) -> bool:
+    """Say whether every film of a study was already days old when it arrived."""
+    days = settings.prior_after_days or _OLD_AFTER_DAYS
+    films = [study.instances[uid] for uid in study.triage.film_uids or study.instances]
+    return bool(films) and all(_is_old(film.header.taken_on, film.received_at, days) for film in films)
+
+
+def _is_old(taken_on: date | None, received_at: datetime, days: int) -> bool:
+    """Say whether a film was more than this many days old on arrival. One with no date is current."""
+    return taken_on is not None and (received_at.date() - taken_on).days > days
+
+
+def prior_cause(
+    study: Study, latest: Mapping[Priority, date], settings: WorklistSettings
+) -> PriorCause | None:
+    """Say why a study is a prior, if it is one.
+
+    `latest` has the latest date among the patient's other studies of each priority. An old date proves
+    nothing alone, since clocks are wrong more often than patients come back.
+    """
+    taken_on = study.taken_on
+    is_awaited = study.order is not None and study.order.priority is not None
+    if taken_on is None or is_awaited or not was_old(study, settings):
+        return None
+    newer = {priority for priority, day in latest.items() if day > taken_on}
+    if study.triage.priority is Priority.STAT:
+        newer &= {Priority.STAT}  # Only then does the patient stay at the top of the list.
+    if newer:
+        return PriorCause.NEWER_STUDY
+    return PriorCause.DATE if settings.prior_after_days else None
+
+
+def tier_of(study: Study, now: datetime, settings: WorklistSettings) -> int:
+    """Return a study's group in the queue."""
+    priority = study.triage.priority
+    if study.withdrawn:
+        return WITHDRAWN_TIER
+    if study.prior:
+        return PRIOR_TIER + priority.rank
+    return priority.rank if study.reading else waiting_tier(priority, study.waiting_since, now, settings)
+
+
+def waiting_tier(
+    priority: Priority, waiting_since: datetime, now: datetime, settings: WorklistSettings
+) -> int:
+    """Return the group of a current, unread study. If overdue it joins the urgent, and never the stat."""
+    is_overdue = waiting_since < overdue_before(now, settings)
+    return min(priority.rank, Priority.URGENT.rank) if is_overdue else priority.rank
+
+
+def overdue_before(now: datetime, settings: WorklistSettings) -> datetime:
+    """Return the moment such that whatever has waited since before it is overdue."""
+    return now - timedelta(hours=settings.max_wait_hours)
+
+
+def turn_at(
+    priority: Priority, urgency: float | None, waiting_since: datetime, settings: WorklistSettings
+) -> datetime:
+    """Return the key that sorts a study within its group: its arrival, put off for the less sick.
+
+    It does not change as time passes, so it can be indexed.
+    """
+    longest = _STAT_OVERTAKE if priority is Priority.STAT else _OVERTAKE
+    longest = min(longest, timedelta(hours=settings.max_wait_hours))
+    return waiting_since + longest * (1 - (_UNKNOWN_URGENCY if urgency is None else urgency))
+
+
+def _films(study: Study) -> list[Instance]:
+    """List the instances that may be frontal chest films, without raw images that have a finished twin."""
+    instances = study.instances.values()
+    raw = [instance for instance in instances if instance.outcome.cause == FOR_PROCESSING]
+    others = [instance for instance in instances if instance.outcome.cause != FOR_PROCESSING]
+    films = [instance for instance in others if not instance.outcome.excluded]
+    # Twins seldom name each other, so they are counted. An excluded lateral is a finished picture too.
+    finished = sum(1 for instance in others if instance.outcome.digest or not instance.outcome.excluded)
+    return films if films and finished >= len(raw) else films + raw
+
+
+def _reading_order(instance: Instance) -> tuple[int, float, datetime, str]:
+    outcome = instance.outcome
+    return (
+        outcome.priority.rank,
+        -(outcome.urgency or 0),
+        instance.received_at,
+        instance.header.sop_instance_uid,
+    )
+
+
+def _most_telling(instance: Instance) -> tuple[bool, datetime, str]:
+    """Of excluded instances, a radiograph says more about its study than a dose report does."""
+    return not instance.outcome.digest, instance.received_at, instance.header.sop_instance_uid
+
+
+def _requested(study: Study) -> RequestedPriority | None:
+    if study.order is None:
+        return study.tagged_priority
+    if study.order.lowered:
+        return study.order.priority
+    return highest_request((study.order.priority, study.tagged_priority))

@@ -20,6 +20,10 @@ class SentResult(Record):
     """With the patient and the accession number that it was sent under."""
     kinds: tuple[str, ...]
     """The kinds of message that carried it."""
+    findings: tuple[str, ...] = ()
+    """The names of the findings that it reported on, present or not."""
+    held_until: datetime | None = None
+    """Until then it does not leave, and can be dropped without a word."""
 
 
 class Instance(Record):
@@ -107,7 +111,7 @@ class Study(Record):
     """Details that were corrected. A late film that still carries them does not bring them back."""
     patient_changed_at: datetime | None = None
     rejected: dict[str, str] = Field(default_factory=dict)
-    """The digest of each instance that a rejection note named. It is empty if the instance never came."""
+    """A fingerprint of each instance that a rejection note named. It is empty if none has come."""
     moved: tuple[str, ...] = ()
     """The instances that were moved from here to another study."""
     sent: SentResult | None = None

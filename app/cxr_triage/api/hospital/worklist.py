@@ -41,7 +41,7 @@ def list_studies(filters: Annotated[Filters, Query()], hospital: SharedHospital)
     """Unread studies come by priority, then by waiting time."""
     studies, total = hospital.listing.page(filters)
     unread, undelivered = hospital.listing.unread(), hospital.outbox.backlog()
-    return StudyPage(studies=studies, total=total, unread=unread, undelivered=undelivered)
+    return StudyPage(studies=studies, total=total, unread=unread, undelivered=vars(undelivered))
 
 
 @router.get("/v1/worklist/{study_id}", summary="Open a study", responses=documented(404))
