@@ -38,6 +38,7 @@ def run_server(settings: ServiceSettings, listener: socket.socket, on_ready: Cal
     for stop in (signal.SIGTERM, signal.SIGINT):  # uvicorn raises them again when it is done.
         signal.signal(stop, server.handle_exit)
     with services:
+        services.listen(listener.getsockname()[0])
         gc.freeze()  # Collections then skip what start-up made.
         listener.listen(config.backlog)
         on_ready()

@@ -49,6 +49,7 @@ CHARACTER_SETS = {
 _MAX_DELIMITERS = 50_000
 """hl7apy makes an object for each value, so this bounds the time and memory that one message can take."""
 
+_MAX_HEADER_BYTES = 4096
 _DELIMITERS = {"F": "FIELD", "S": "COMPONENT", "T": "SUBCOMPONENT", "R": "REPETITION", "E": "ESCAPE"}
 _ESCAPES = str.maketrans(
     {
@@ -216,7 +217,7 @@ class Message:
     def parse_header(cls, content: bytes) -> Self:
         """Read only MSH, a byte to a character. That is enough to answer a message that cannot be read."""
         line = re.split(b"[\r\n]", content.removeprefix(b"\xef\xbb\xbf").lstrip(), maxsplit=1)[0]
-        return cls._split(line.decode("latin-1"), "latin-1")
+        return cls._split(line[:_MAX_HEADER_BYTES].decode("latin-1"), "latin-1")
 
     def segments(self, name: str) -> list[Segment]:
         """Return the segments that have this name, in order."""
@@ -231,7 +232,7 @@ class Message:
                 ErrorCode.DATA_TYPE_ERROR, f"The message has over {_MAX_DELIMITERS:,} segments."
             )
         try:
-            delimiters, _, _ = get_message_info(lines[0][:1000])
+            delimiters, _, _ = get_message_info(lines[0][:_MAX_HEADER_BYTES])
         except (HL7apyException, IndexError):
             cause = "The message does not begin with MSH and its five delimiters."
             raise MessageError(ErrorCode.SEGMENT_SEQUENCE_ERROR, cause) from None

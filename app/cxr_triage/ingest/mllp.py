@@ -26,9 +26,13 @@ def frame(message: bytes) -> bytes:
 
 
 class FrameReader:
-    """Reads one message after another from a connection, and skips any bytes between them."""
+    """Reads one message after another from a connection, and skips any bytes between them.
 
-    def __init__(self, connection: socket.socket, *, max_bytes: int) -> None:
+    With `drain`, a message past the size limit is read to its end and dropped, so the connection can go on.
+    """
+
+    def __init__(self, connection: socket.socket, *, max_bytes: int, drain: bool = True) -> None:
+        self._drain = drain
         self._connection = connection
         self._max_bytes = max_bytes
         self._unread = b""
@@ -49,8 +53,8 @@ class FrameReader:
     def read(self, seconds: float) -> bytes | None:
         """Return the next message, or None if the peer closes the connection before its end.
 
-        Raises TimeoutError unless the whole message arrives within `seconds`. A message past the size limit
-        is read to its end without being kept, so the connection can go on after FrameTooLargeError.
+        Raises TimeoutError unless the whole message arrives within `seconds`, and FrameTooLargeError if it is
+        past the size limit.
         """
         deadline = time.monotonic() + seconds
         if not self.wait(seconds):
@@ -61,7 +65,7 @@ class FrameReader:
             part, end, self._unread = chunk.partition(_END)
             if len(message) <= self._max_bytes:
                 message += part
-            if end:
+            if end or (len(message) > self._max_bytes and not self._drain):
                 break
             if not (chunk := self._receive(deadline)):
                 return None

@@ -15,7 +15,9 @@ from sqlalchemy.exc import SQLAlchemyError
 from cxr_triage.imaging import Film, decode
 from cxr_triage.inference.session import CUDA
 from cxr_triage.ingest.intake import Intake
+from cxr_triage.ingest.listeners import open_listeners
 from cxr_triage.ingest.status import StoreStatus
+from cxr_triage.ingest.tcp import TcpListener
 from cxr_triage.metrics import FILMS, STAGE_SECONDS, UNDELIVERED
 from cxr_triage.runtime.settings import ServiceSettings
 from cxr_triage.runtime.workers import WorkerPool, count_workers
@@ -76,9 +78,29 @@ class Services:
         return self._assess_film(film, task=task, model=model)
 
     def receive(self, content: bytes, *, too_large: bool = False, sender: str = "") -> StoreStatus:
-        """Take in a DICOM instance, and return once it is committed. Raise `OverloadedError` if full."""
+        """Take in a DICOM instance, and return once it is committed. Raise `OverloadedError` if full.
+
+        The caller has counted `content` with `workers.hold` as it arrived, and releases it afterwards.
+        """
         examine = partial(self.intake.examine, content, too_large=too_large, sender=sender)
-        return self.intake.commit(self.workers.call(examine, holding=len(content)))
+        return self.intake.commit(self.workers.call(examine, holding=0))
+
+    def listeners(self, host: str) -> list[TcpListener]:
+        """Build the C-STORE and HL7 listeners that have a port. `host` is the address that HTTP is on."""
+        return open_listeners(
+            self.settings,
+            self.settings,
+            host=host,
+            receive=self.receive,
+            capacity=self.workers,
+            apply=self.repository.apply,
+        )
+
+    def listen(self, host: str) -> None:
+        """Start the listeners. When the service stops they stop first, so that their last commits succeed."""
+        for listener in self.listeners(host):
+            listener.start()
+            self._running.callback(listener.stop)
 
     def _assess_film(self, film: Film, *, task: Task | None = None, model: str | None = None) -> Assessment:
         with STAGE_SECONDS.labels("infer").time():
