@@ -1,4 +1,4 @@
-"""python -m benchmarks [SECTIONS]"""
+"""The command `python -m benchmarks [TABLES]`, which prints the tables of docs/performance.md."""
 
 import signal
 from enum import StrEnum
@@ -8,15 +8,19 @@ from typing import Annotated
 
 import typer
 
-from benchmarks import agreement, overload, soak, targets, ways
+from benchmarks import agreement, outages, overload, protocols, soak, targets, ways
 from benchmarks.bench import Bench
-from benchmarks.report import FINDINGS, print_table
+from benchmarks.report import CHECKS, print_table
 from cxr_triage.settings import Device
 
 
-class Section(StrEnum):
+class Table(StrEnum):
+    """The tables, each of which can be run alone."""
+
     TARGETS = "targets"
     WAYS = "ways"
+    PROTOCOLS = "protocols"
+    OUTAGES = "outages"
     OVERLOAD = "overload"
     SOAK = "soak"
     AGREEMENT = "agreement"
@@ -25,26 +29,31 @@ class Section(StrEnum):
 _folder = partial(typer.Option, exists=True, file_okay=False, resolve_path=True)
 
 _TABLES = {
-    Section.TARGETS: ("Against the peers", targets.HEADING, targets.measure),
-    Section.WAYS: ("Ways in", ways.HEADING, ways.measure),
-    Section.OVERLOAD: ("Overload", FINDINGS, overload.measure),
-    Section.SOAK: ("Soak", FINDINGS, soak.measure),
-    Section.AGREEMENT: ("Other processors", FINDINGS, agreement.measure),
+    Table.TARGETS: ("Against the peers", targets.HEADING, targets.measure),
+    Table.WAYS: ("Ways in", ways.HEADING, ways.measure),
+    Table.PROTOCOLS: ("C-STORE and HL7", CHECKS, protocols.measure),
+    Table.OUTAGES: ("Kills and outages", CHECKS, outages.measure),
+    Table.OVERLOAD: ("Overload", CHECKS, overload.measure),
+    Table.SOAK: ("Soak", CHECKS, soak.measure),
+    Table.AGREEMENT: ("Other processors", CHECKS, agreement.measure),
 }
+_ON_REQUEST = (Table.AGREEMENT,)
 
 
 def main(
-    sections: Annotated[list[Section] | None, typer.Argument(show_default="all but agreement")] = None,
+    tables: Annotated[list[Table] | None, typer.Argument(show_default="all but agreement")] = None,
     films: Annotated[Path | None, _folder(help="Your own chest films.")] = None,
     models: Annotated[Path | None, _folder(help="Bundles that replace the shipped ones.")] = None,
     device: Annotated[Device, typer.Option(help="For the service and its peers.")] = "auto",
     scale: Annotated[float, typer.Option(min=0.01, help="Multiplies every duration and count.")] = 1,
 ) -> None:
-    """Run the service and its peers in turn, and print Markdown. Exits with 1 if any target was missed."""
-    bench, met = Bench(films=films, models=models, device=device, scale=scale), True
-    for section in sections or [section for section in Section if section is not Section.AGREEMENT]:
-        title, heading, measure = _TABLES[section]
-        print(f"### {title}\n\n{bench.conditions}\n")
+    """Run the service and its peers in turn, and print Markdown. Exit with 1 if any target is missed."""
+    bench = Bench(films=films, models=models, device=device, scale=scale)
+    print(f"{bench.conditions}\n")
+    met = True
+    for table in tables or [table for table in Table if table not in _ON_REQUEST]:
+        title, heading, measure = _TABLES[table]
+        print(f"### {title}\n")
         met &= print_table(heading, measure(bench))
     raise typer.Exit(not met)
 

@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 
 from benchmarks.bench import Bench
-from benchmarks.report import Row, Rows, finding
+from benchmarks.report import Row, Rows, check
 from benchmarks.servers import CXR_TRIAGE, run
 from cxr_triage.settings import PREFIX
 
 _HASWELL = ["qemu-x86_64", "-cpu", "Haswell"]
-"""AVX2 without VNNI, where ONNX Runtime's quickest int8 kernel can saturate."""
+"""This processor has AVX2 without VNNI, where the quickest int8 kernel can saturate."""
 _FILMS = 2
 
 Answers = list[dict[str, Any]]
 
 
 def measure(bench: Bench) -> Rows:
+    """Yield a row for each bundle on each other processor."""
     others: dict[str, tuple[list[str], str, float]] = {}
     if platform.machine() == "x86_64" and shutil.which(_HASWELL[0]):
         others["int8 on an emulated Haswell"] = _HASWELL, "cpu", 0.01
@@ -46,8 +47,12 @@ def _compare(name: str, here: Answers, there: Answers, *, within: float) -> Row:
     """Heatmaps show a fault that saturated probabilities would hide."""
     pairs = list(zip(here, there, strict=True))
     same = all(a[field] == b[field] for a, b in pairs for field in ("label", "priority"))
-    gap = max(abs(p - b["probabilities"][label]) for a, b in pairs for label, p in a["probabilities"].items())
+    gap = max(np.abs(np.subtract(_probabilities(a), _probabilities(b))).max() for a, b in pairs)
     heat = max(np.abs(np.subtract(a["heatmap"], b["heatmap"])).max() for a, b in pairs)
     verdicts = f"{'same' if same else 'other'} labels and priorities"
     result = f"{verdicts}; probabilities {gap:.4f} apart, heatmaps {heat:.4f}"
-    return finding(f"{name}, within {within}", result, same and max(gap, heat) <= within)
+    return check(f"{name}, within {within}", result, same and max(gap, heat) <= within)
+
+
+def _probabilities(answer: dict[str, Any]) -> list[float]:
+    return [*answer["probabilities"].values(), *(finding["probability"] for finding in answer["findings"])]

@@ -10,7 +10,8 @@ import imagecodecs
 from benchmarks.load import HOST, Call, Response, send
 
 KEY = "benchmark"
-PREDICT, WITH_OVERLAY = "/v1/predict", "/v1/predict?overlay=true"
+PREDICT = "/v1/predict"
+WITH_OVERLAY = "/v1/predict?overlay=true"
 
 _BOUNDARY = "5d0c7e1b9a3f48d2b6e4c8a17f30d95e"
 _TOLERANCE = 0.01
@@ -18,37 +19,43 @@ _TOLERANCE = 0.01
 
 
 def get(path: str) -> bytes:
+    """Return a GET request."""
     return _head("GET", path) + b"\r\n"
 
 
 def raw(path: str, content: bytes, *, media_type: str = "application/octet-stream") -> bytes:
+    """Return a POST request whose whole body is `content`."""
     headers = f"Content-Type: {media_type}\r\nContent-Length: {len(content)}\r\n\r\n"
     return _head("POST", path) + headers.encode() + content
 
 
 def form(path: str, content: bytes) -> bytes:
+    """Return a POST request that has `content` in the form field `file`."""
     body = _parts('Content-Disposition: form-data; name="file"; filename="film"', [content])
     return raw(path, body, media_type=f"multipart/form-data; boundary={_BOUNDARY}")
 
 
 def expect(status: int, request: bytes) -> Call:
+    """Return a call that has to get this status."""
     return Call(request, lambda response: response.status == status)
 
 
 def store(instances: list[bytes]) -> Call:
-    """STOW-RS, which has to acknowledge each instance."""
+    """Return a STOW-RS call, which has to acknowledge each instance."""
 
     def is_right(response: Response) -> bool:
         return response.status == 200 and len(json.loads(response.body)["00081199"]["Value"]) == count
 
-    count, body = len(instances), _parts("Content-Type: application/dicom", instances)
+    count = len(instances)
+    body = _parts("Content-Type: application/dicom", instances)
     media_type = f'multipart/related; type="application/dicom"; boundary={_BOUNDARY}'
     return Call(raw("/dicomweb/studies", body, media_type=media_type), is_right)
 
 
 def as_when_alone(port: int, request: bytes) -> Call:
-    """Sends a prediction request once and checks the answer in depth. Later answers must be that one."""
-    first, overlay = send(port, request), request.startswith(f"POST {WITH_OVERLAY}".encode())
+    """Send a prediction request once and check the answer in depth. Later answers must be that one."""
+    first = send(port, request)
+    overlay = request.startswith(f"POST {WITH_OVERLAY}".encode())
     Call(request, lambda response: _is_sound(response, overlay=overlay)).check(first)
     alone = json.loads(first.body)
 

@@ -18,12 +18,14 @@ from cxr_triage.triage.pipeline import Pipeline
 from tests import films as builders
 from tests.imaging.writers import encapsulated
 
-SMALL, MEDIUM, LARGE = (299, 299), (512, 512), (2800, 3000)
-"""Width and height. The first is that of the COVID-19 Radiography Database."""
+# Widths and heights. The small one is that of the COVID-19 Radiography Database.
+SMALL = (299, 299)
+MEDIUM = (512, 512)
+LARGE = (2800, 3000)
 
 _COUNT = 8
 _NOISE = 12
-"""Of 4,096 grey levels. An enlarged film has no grain, and would be too quick to decode without it."""
+"""The grain that is added, of 4,096 grey levels. An enlarged film has none, and would decode too quickly."""
 _UID = b"2.25.1" + b"7" * 30
 
 
@@ -39,16 +41,19 @@ class Films:
 
     @cached_property
     def noise_png(self) -> bytes:
+        """A picture that is no chest film."""
         return bytes(
             imagecodecs.png_encode(np.random.default_rng(0).integers(256, size=SMALL, dtype=np.uint8))
         )
 
     @cached_property
     def large_png(self) -> bytes:
+        """The large film as a 16-bit PNG."""
         return bytes(imagecodecs.png_encode(self._large << 4, level=1))
 
     @cached_property
     def large_dicoms(self) -> dict[str, bytes]:
+        """The large film as a DICOM file, by transfer syntax."""
         jpeg = imagecodecs.jpeg8_encode(self._large, lossless=True, predictor=1, bitspersample=12)
         jpeg2000 = imagecodecs.jpeg2k_encode(
             self._large, codecformat="J2K", reversible=True, bitspersample=12
@@ -61,13 +66,15 @@ class Films:
 
     @cached_property
     def medium_dicom(self) -> bytes:
+        """A film of 512 px as an uncompressed DICOM file."""
         return _dicom(builders.deepen(_resize(self.pixels[0], MEDIUM), 12))
 
     def as_new_study(self, dicom: bytes) -> bytes:
-        """One of these DICOM files under UIDs of its own, since a film that comes twice is assessed once."""
+        """Give one of these DICOM files new UIDs and a new patient, so that it is no repeat."""
         return dicom[:2048].replace(_UID, b"2.25.1%d" % next(self._numbers)) + dicom[2048:]
 
     def save(self, folder: Path, count: int) -> Path:
+        """Fill a new folder with small PNG films, and return it."""
         folder.mkdir(parents=True)
         for number, png in zip(range(count), itertools.cycle(self.small_pngs)):
             (folder / f"{number}.png").write_bytes(png)
@@ -96,7 +103,7 @@ def _resize(film: Grey, size: tuple[int, int]) -> Grey:
 
 
 def _dicom(stored: NDArray[np.uint16], compressed: tuple[uid.UID, bytes] | None = None) -> bytes:
-    names = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
-    uids = {name: f"{_UID.decode()}.{number}" for number, name in enumerate(names, 1)}
-    dataset = builders.stored_dataset(stored, 12, WindowCenter=2048, WindowWidth=4096, **uids)
+    names = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "PatientID")
+    tags = {name: f"{_UID.decode()}.{number}" for number, name in enumerate(names, 1)}
+    dataset = builders.stored_dataset(stored, 12, WindowCenter=2048, WindowWidth=4096, **tags)
     return bytes(encapsulated(dataset, *compressed) if compressed else builders.write(dataset))

@@ -13,23 +13,28 @@ import uvloop
 
 HOST = "127.0.0.1"
 PATIENCE = 120
-"""Seconds that one request may take."""
+"""How many seconds one request may take."""
 
 _LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)")
 
 
 class Response(NamedTuple):
+    """An HTTP response."""
+
     status: int
     head: bytes
-    """In lower case."""
+    """The status line and the headers, in lower case."""
     body: bytes
 
 
 class Call(NamedTuple):
+    """An HTTP request, with the test that its response has to pass."""
+
     request: bytes
     is_right: Callable[[Response], bool]
 
     def check(self, response: Response) -> None:
+        """End the run if the response is wrong, since a quick wrong answer must not count."""
         if not self.is_right(response):
             line = self.request.partition(b"\r\n")[0].decode()
             raise SystemExit(f"Wrong answer to {line}: {response.status} {response.body[:300]!r}")
@@ -43,6 +48,7 @@ class Client:
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
 
     async def send(self, request: bytes) -> Response:
+        """Send a request, and return its response."""
         async with asyncio.timeout(PATIENCE):
             if self._streams is None or self._streams[0].at_eof():
                 self.close()
@@ -57,6 +63,7 @@ class Client:
         return Response(int(head[9:12]), head, body)
 
     def close(self) -> None:
+        """Drop the connection."""
         if self._streams:
             self._streams[1].transport.abort()
         self._streams = None
@@ -64,19 +71,25 @@ class Client:
 
 @dataclass(frozen=True)
 class Tally:
+    """How long each call took, and how long they took together, in seconds."""
+
     latencies: list[float]
     seconds: float
 
     @property
     def rate(self) -> float:
+        """The calls a second."""
         return len(self.latencies) / self.seconds
 
     @property
     def latency(self) -> float:
+        """The median time of a call."""
         return statistics.median(self.latencies)
 
 
 def send(port: int, request: bytes) -> Response:
+    """Send one request on a connection of its own."""
+
     async def once() -> Response:
         client = Client(port)
         try:
@@ -88,8 +101,9 @@ def send(port: int, request: bytes) -> Response:
 
 
 def drive(ports: Sequence[int], calls: Iterable[Call], *, clients: int) -> Tally:
-    """The clients, spread evenly over the ports, each take the next call when they have an answer."""
-    queue, latencies = iter(calls), []
+    """Make the calls from clients that are spread over the ports. Each takes the next when it is free."""
+    queue = iter(calls)
+    latencies = []
 
     async def work(client: Client) -> None:
         try:
@@ -110,6 +124,7 @@ def drive(ports: Sequence[int], calls: Iterable[Call], *, clients: int) -> Tally
 
 
 def repeat_for(seconds: float, calls: Sequence[Call]) -> Iterator[Call]:
+    """Yield the calls over and over, until the time is up."""
     deadline = time.perf_counter() + seconds
     for call in itertools.cycle(calls):
         yield call

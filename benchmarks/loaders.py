@@ -18,15 +18,17 @@ from cxr_triage.validation.catalog.pixels import load_films
 from cxr_triage_training.data.augmentations import ssl_view
 from cxr_triage_training.data.sampling import EpochDataset, Example
 from cxr_triage_training.engine.config import SslConfig
-from cxr_triage_training.recipes.triage.examples import Examples
 from cxr_triage_training.recipes.triage.config import AugmentationConfig
+from cxr_triage_training.recipes.triage.examples import Examples
 
-_SIZE, _BATCH = 224, 32
+_SIZE = 224
+_BATCH = 32
 
 
 def time_loaders(bench: Bench) -> Iterator[tuple[str, float, int]]:
-    """Each step's name, its seconds, and its number of films."""
-    count, draws = bench.count(2000), bench.count(4000)
+    """Yield each step's name, its seconds, and its number of films."""
+    count = bench.count(2000)
+    draws = bench.count(4000)
     with tempfile.TemporaryDirectory() as work:
         paths = list(bench.films.save(Path(work, "films"), count).iterdir())
         start = time.perf_counter()
@@ -38,11 +40,15 @@ def time_loaders(bench: Bench) -> Iterator[tuple[str, float, int]]:
     def two_views(index: int, rng: np.random.Generator) -> object:
         return [ssl_view(films[index], rng, SslConfig.view_size) for _ in range(2)]
 
-    def robust(index: int, rng: np.random.Generator) -> object:
+    def triage_pair(index: int, rng: np.random.Generator) -> object:
         return examples.draw(index, rng, _SIZE)
 
     yield f"Training: {draws:,} self-supervised pairs of views", _time(two_views, count, draws), draws
-    yield f"Training: {draws:,} robust examples with masks", _time(robust, len(records), draws), draws
+    yield (
+        f"Training: {draws:,} pairs of triage examples with masks",
+        _time(triage_pair, len(records), draws),
+        draws,
+    )
 
 
 def _with_masks(paths: list[Path], file: Path) -> list[Record]:

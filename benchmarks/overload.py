@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import statistics
 import time
 
 import uvloop
@@ -10,12 +9,13 @@ import uvloop
 from benchmarks import calls
 from benchmarks.bench import Bench
 from benchmarks.load import Call, Client, Response, drive
-from benchmarks.report import Rows, films_a_second, finding, milliseconds
+from benchmarks.report import Rows, check, films_a_second, median_and_longest, milliseconds
 from benchmarks.servers import Server
 
-_SECONDS, _FACTOR = 20, 10
+_SECONDS = 20
+_FACTOR = 10
 _CONNECTIONS = 800
-"""At most, to stay under the usual limit of 1,024 open files."""
+"""The most that are open at once, to stay under the usual limit of 1,024 open files."""
 
 
 class _Flood:
@@ -29,7 +29,8 @@ class _Flood:
         self._idle: list[Client] = []
 
     async def run(self, films: list[Call], *, rate: float, seconds: float) -> None:
-        start, room = time.perf_counter(), asyncio.Semaphore(_CONNECTIONS)
+        start = time.perf_counter()
+        room = asyncio.Semaphore(_CONNECTIONS)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._watch(start + seconds))
             for number, call in enumerate(itertools.cycle(films)):
@@ -43,7 +44,8 @@ class _Flood:
             client.close()
 
     async def _offer(self, call: Call) -> None:
-        client, sent = self._idle.pop() if self._idle else Client(self.server.port), time.perf_counter()
+        client = self._idle.pop() if self._idle else Client(self.server.port)
+        sent = time.perf_counter()
         try:
             response = await client.send(call.request)
         except (OSError, asyncio.IncompleteReadError):
@@ -58,7 +60,8 @@ class _Flood:
             self.served.append(time.perf_counter() - sent)
 
     async def _watch(self, until: float) -> None:
-        client, health = Client(self.server.port), calls.expect(200, calls.get("/healthz"))
+        client = Client(self.server.port)
+        health = calls.expect(200, calls.get("/healthz"))
         while (sent := time.perf_counter()) < until:
             health.check(await client.send(health.request))
             self.health.append(time.perf_counter() - sent)
@@ -72,34 +75,34 @@ def _is_refusal(response: Response) -> bool:
 
 
 def measure(bench: Bench) -> Rows:
-    requests, seconds = bench.small_forms(calls.WITH_OVERLAY), _SECONDS * bench.scale
+    """Yield the table's rows."""
+    requests = bench.small_forms(calls.WITH_OVERLAY)
+    seconds = _SECONDS * bench.scale
     with bench.service() as server:
         capacity = bench.throughput([server.port], requests).rate
         films = [calls.as_when_alone(server.port, request) for request in requests]
-        flood, start = _Flood(server), time.perf_counter()
+        flood = _Flood(server)
+        start = time.perf_counter()
         uvloop.run(flood.run(films, rate=capacity * _FACTOR, seconds=seconds))
         goodput = len(flood.served) / (time.perf_counter() - start)
         afterwards = drive([server.port], films, clients=1).latency
 
     offered = (len(flood.served) + len(flood.refused) + flood.failed) / seconds / capacity
     half = len(flood.memory) // 2
-    early, late = max(flood.memory[: half + 1]), max(flood.memory[half:])
-    yield finding(
+    early = max(flood.memory[: half + 1])
+    late = max(flood.memory[half:])
+    yield check(
         "Offered", f"{offered:.1f}× a capacity of {films_a_second(capacity)}", offered >= 0.95 * _FACTOR
     )
-    yield finding(
-        "Answered rightly", f"{films_a_second(goodput)}; {_spread(flood.served)}", bool(flood.served)
+    yield check(
+        "Answered rightly",
+        f"{films_a_second(goodput)}; {median_and_longest(flood.served)}",
+        bool(flood.served),
     )
-    refusals = f"{len(flood.refused):,}; {_spread(flood.refused)}"
-    yield finding("Refused with 503 and `Retry-After`", refusals, bool(flood.refused))
-    yield finding("Connections dropped", f"{flood.failed:,}", not flood.failed)
-    yield finding("`/healthz`, always within 1 s", _spread(flood.health), max(flood.health) < 1)
+    refusals = f"{len(flood.refused):,}; {median_and_longest(flood.refused)}"
+    yield check("Refused with 503 and `Retry-After`", refusals, bool(flood.refused))
+    yield check("Connections dropped", f"{flood.failed:,}", not flood.failed)
+    yield check("`/healthz`, always within 1 s", median_and_longest(flood.health), max(flood.health) < 1)
     memory = f"{early:.0f} MiB, then {late:.0f} MiB"
-    yield finding("Peak memory in each half, within 5%", memory, late <= 1.05 * early)
-    yield finding("A lone film afterwards, within 1 s", milliseconds(afterwards), afterwards < 1)
-
-
-def _spread(latencies: list[float]) -> str:
-    if not latencies:
-        return "none"
-    return f"median {milliseconds(statistics.median(latencies))}, at most {milliseconds(max(latencies))}"
+    yield check("Peak memory in each half, within 5%", memory, late <= 1.05 * early)
+    yield check("A lone film afterwards, within 1 s", milliseconds(afterwards), afterwards < 1)

@@ -9,15 +9,18 @@ from collections.abc import Callable, Iterator
 from benchmarks import calls
 from benchmarks.bench import CLIENTS, Bench
 from benchmarks.load import HOST, Call, Response, drive
-from benchmarks.report import Rows, finding
+from benchmarks.report import Rows, check
 from benchmarks.servers import Server
 
-_REQUESTS, _SAMPLES, _REST_SECONDS = 20_000, 200, 3
+_REQUESTS = 20_000
+_SAMPLES = 200
+_REST_SECONDS = 3
 
 
 def measure(bench: Bench) -> Rows:
-    """Any answer but the expected one, so any 500, ends the run."""
-    total, memory = bench.count(_REQUESTS), []
+    """Yield the table's rows. Any answer but the expected one, such as a 500, ends the run."""
+    total = bench.count(_REQUESTS)
+    memory = []
     with bench.service() as server:
         makers, shares = zip(*_mix(bench, server), strict=True)
 
@@ -28,29 +31,34 @@ def measure(bench: Bench) -> Rows:
                 yield make()
 
         drive([server.port], [make() for make in makers] * 2, clients=CLIENTS)  # Opens all that stays open.
-        processes, files_before = server.processes(), _files_at_rest(server)
+        processes = server.processes()
+        files_before = _files_at_rest(server)
         tally = drive([server.port], requests(), clients=CLIENTS)
-        files_after, restarted = _files_at_rest(server), server.processes() != processes
-        at_rest = server.memory()
+        files_after = _files_at_rest(server)
+        restarted = server.processes() != processes
 
     quarter = max(1, len(memory) // 4)
-    second, last = statistics.median(memory[quarter : 2 * quarter]), statistics.median(memory[-quarter:])
+    second = statistics.median(memory[quarter : 2 * quarter])
+    last = statistics.median(memory[-quarter:])
     answered = len(tally.latencies)
-    yield finding(
+    yield check(
         "Answered as expected, so no 500", f"{answered:,} in {tally.seconds:.0f} s", answered == total
     )
-    growth = f"{second:.0f} MiB, then {last:.0f} MiB; peak {max(memory):.0f} MiB; {at_rest:.0f} MiB at rest"
-    yield finding("Memory in the second and last quarters, within 5%", growth, last <= 1.05 * second)
+    growth = f"{second:.0f} MiB, then {last:.0f} MiB; peak {max(memory):.0f} MiB"
+    yield check("Memory in the second and last quarters, within 5%", growth, last <= 1.05 * second)
     # The database's pool may open more connections, up to its size.
     files = f"{files_before}, then {files_after}"
-    yield finding("Open files before and after, within 20", files, files_after <= files_before + 20)
-    yield finding("The serving process", "restarted" if restarted else "never restarted", not restarted)
+    yield check("Open files before and after, within 20", files, files_after <= files_before + 20)
+    yield check("The serving process", "restarted" if restarted else "never restarted", not restarted)
 
 
 def _mix(bench: Bench, server: Server) -> list[tuple[Callable[[], Call], float]]:
-    """Each kind of request, with its share in per cent."""
-    films, port, rng = bench.films, server.port, random.Random(1)
-    png, dicom = films.small_pngs[0], films.medium_dicom
+    """Return a maker for each kind of request, with its share in per cent."""
+    films = bench.films
+    port = server.port
+    rng = random.Random(1)
+    png = films.small_pngs[0]
+    dicom = films.medium_dicom
 
     def one_of(*choices: Call) -> Callable[[], Call]:
         return lambda: rng.choice(choices)

@@ -9,19 +9,20 @@ from PIL import Image
 from pydicom.pixels.processing import apply_modality_lut, apply_voi_lut
 
 LABELS = ("covid", "lung_opacity", "normal", "viral_pneumonia")
-SIZE = 224
 
-_MEAN, _SPREAD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
+_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+_SPREAD = np.array([0.229, 0.224, 0.225], np.float32)
 
 
-def read(content: bytes) -> NDArray[np.float32]:
-    """RGB from 0 to 1, at the network's size."""
+def read(content: bytes, size: int) -> NDArray[np.float32]:
+    """Return a file's picture as a square of RGB values from 0 to 1."""
     image = _read_dicom(content) if content[128:132] == b"DICM" else Image.open(io.BytesIO(content))
-    small = image.resize((SIZE, SIZE), Image.Resampling.BILINEAR).convert("RGB")
+    small = image.resize((size, size), Image.Resampling.BILINEAR).convert("RGB")
     return np.asarray(np.asarray(small, np.float32) / 255, np.float32)
 
 
 def normalise(picture: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return a picture as an ImageNet network takes it."""
     return np.ascontiguousarray(((picture - _MEAN) / _SPREAD).transpose(2, 0, 1))
 
 

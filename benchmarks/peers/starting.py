@@ -17,12 +17,17 @@ _REQUIREMENTS = Path(__file__).with_name("requirements.txt")
 Result = TypeVar("Result")
 
 
-def on_usual_stacks(device: str, measure: Callable[[list[int]], Result]) -> dict[str, Result]:
-    """By setting. Each process has its own port: on a shared one, a single process can take every client."""
+def on_usual_stacks(device: str, size: int, measure: Callable[[list[int]], Result]) -> dict[str, Result]:
+    """Measure the usual stack at each setting, and return the results by setting.
+
+    Each process has a port of its own. On a shared one, a single process can take every client.
+    """
     _install()
     results = {}
     for (processes, threads), layout in itertools.product(_splits(), ([], ["--channels-last"])):
-        command = _module("usual", "--device", device, "--threads", str(threads), *layout)
+        command = _module(
+            "usual", "--device", device, "--size", str(size), "--threads", str(threads), *layout
+        )
         setting = f"{_in_words(processes, threads)}{', channels last' if layout else ''}"
         with ExitStack() as stack:
             servers = [stack.enter_context(launch(command, _variables(threads))) for _ in range(processes)]
@@ -31,9 +36,10 @@ def on_usual_stacks(device: str, measure: Callable[[list[int]], Result]) -> dict
 
 
 def on_batching_servers(device: str, measure: Callable[[list[int]], Result]) -> dict[str, Result]:
-    """By setting."""
+    """Measure LitServe at each setting, and return the results by setting."""
     _install()
-    results, graph = {}, _FOLDER / "resnet50.onnx"
+    results = {}
+    graph = _FOLDER / "resnet50.onnx"
     if not graph.exists():
         run(_module("network", str(graph)), {})
     for workers, threads in _splits():
@@ -47,7 +53,7 @@ def on_batching_servers(device: str, measure: Callable[[list[int]], Result]) -> 
 
 
 def _splits() -> list[tuple[int, int]]:
-    """Processes and threads: all the cores in one process, or a process for each client that gets a core."""
+    """Return pairs of processes and threads: one process with all the cores, and a process for each core."""
     cores = usable_cores()
     return [(processes, cores // processes) for processes in sorted({1, min(cores, CLIENTS)})]
 
@@ -65,7 +71,8 @@ def _variables(threads: int) -> dict[str, str]:
 
 
 def _install() -> None:
-    stamp, wanted = _FOLDER / _REQUIREMENTS.name, _REQUIREMENTS.read_text()
+    stamp = _FOLDER / _REQUIREMENTS.name
+    wanted = _REQUIREMENTS.read_text()
     if not stamp.exists() or stamp.read_text() != wanted:
         options = ["--upgrade", "--no-deps", "--target", str(_FOLDER), "--requirement", str(_REQUIREMENTS)]
         run([sys.executable, "-m", "pip", "install", *options], {})

@@ -13,10 +13,18 @@ from pytorch_grad_cam import GradCAMPlusPlus
 from pytorch_grad_cam.utils.image import show_cam_on_image
 
 from benchmarks.load import HOST
-from benchmarks.peers import network, pictures
+from benchmarks.peers import USUAL_SIZE, network, pictures
 
 
-def main(*, port: int = 0, threads: int = 1, device: str = "cpu", channels_last: bool = False) -> None:
+def main(
+    *,
+    port: int = 0,
+    size: int = USUAL_SIZE,
+    threads: int = 1,
+    device: str = "cpu",
+    channels_last: bool = False,
+) -> None:
+    """Serve a prediction and an overlay for each film."""
     torch.set_num_threads(threads)
     layout = torch.channels_last if channels_last else torch.contiguous_format
     model = network.build().to(device, memory_format=layout)
@@ -26,7 +34,7 @@ def main(*, port: int = 0, threads: int = 1, device: str = "cpu", channels_last:
     # Not in a thread pool: `cam` keeps one film's activations, so a process can work on one film only.
     @app.post("/v1/predict")
     async def predict(file: UploadFile) -> dict[str, Any]:
-        picture = pictures.read(await file.read())
+        picture = pictures.read(await file.read(), size)
         batch = torch.from_numpy(pictures.normalise(picture))[None]
         heatmap = cam(input_tensor=batch, targets=None)[0]
         probabilities = cam.outputs[0].softmax(0).tolist()

@@ -5,12 +5,13 @@ import io
 import pydicom
 import pytest
 
-from benchmarks import calls, overload, soak, ways
-from benchmarks.bare import bare_rates
+from benchmarks import calls, outages, overload, protocols, soak, targets, ways
 from benchmarks.bench import Bench
 from benchmarks.load import Call, drive
 from benchmarks.report import MET
-from cxr_triage.imaging import decode, square
+from cxr_triage import decode
+from cxr_triage.triage.preprocessing import preprocess
+from tests.machine import need
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +21,7 @@ def bench():
 
 def test_the_large_forms_hold_one_picture(bench):
     first, *others = (
-        square(decode(dicom).pixels, 224).astype(int) for dicom in bench.films.large_dicoms.values()
+        preprocess(decode(dicom).pixels, 224).astype(int) for dicom in bench.films.large_dicoms.values()
     )
     assert [abs(first - other).mean() < 1 for other in others] == [True, True]
 
@@ -42,7 +43,9 @@ def test_an_answer_without_the_overlay_or_with_an_error_ends_the_run(bench, monk
                 drive([server.port], [Call(request, right.is_right)], clients=1)
 
 
-@pytest.mark.parametrize("part", [ways.bodies, ways.stow, ways.predict, ways.evaluate, ways.loader])
+@pytest.mark.parametrize(
+    "part", [ways.bodies, ways.stow, ways.python_api, ways.predict, ways.evaluate, ways.loader]
+)
 def test_a_part_gives_rates(bench, part):
     rows = list(part(bench))
     assert rows
@@ -50,7 +53,7 @@ def test_a_part_gives_rates(bench, part):
 
 
 def test_the_bare_session_gives_rates(bench):
-    assert min(rate for _, rate in bare_rates(bench)) > 0
+    assert min(targets.bare_rates(bench).values()) > 0
 
 
 def test_the_soak_gets_the_answer_that_it_expects_to_each_kind_of_request(bench):
@@ -61,3 +64,15 @@ def test_the_soak_gets_the_answer_that_it_expects_to_each_kind_of_request(bench)
 def test_overload_drops_no_connection(bench):
     verdicts = {check: verdict for check, _, verdict in overload.measure(bench)}
     assert verdicts["Answered rightly"] == verdicts["Connections dropped"] == MET
+
+
+def test_c_store_is_timed_against_stow_rs_and_the_oru_arrives(bench):
+    *against_stow, to_the_ris = (result for _, result, _ in protocols.measure(bench))
+    assert [result.endswith("×") for result in against_stow] == [True] * 3
+    assert to_the_ris.startswith("median")
+
+
+def test_kills_and_outages_lose_and_double_nothing_over_c_store_and_hl7(bench):
+    need("dcmsend")
+    _, *checks = outages.measure(bench)
+    assert [verdict for *_, verdict in checks] == [MET] * 5, checks
