@@ -1,9 +1,9 @@
 # docker compose up                             the service, on 127.0.0.1:8000
-# docker compose --profile gateway up           the same, with a gateway for senders that speak only C-STORE
 # docker compose --profile replicas up proxy    in its place, replicas behind a proxy, on PostgreSQL
 # docker compose run --rm training --help       the training commands
 #
-# Settings go in a file named .env, beside this one. docs/deployment.md has the rest.
+# Settings go in a file named .env, beside this one: start from docker/example.env.
+# docs/deployment.md has the rest.
 
 name: cxr-triage
 
@@ -28,43 +28,42 @@ x-service: &service
     - ./docker/site:/site:ro
   stop_grace_period: 30s
 
+# Each listener and destination is off until its variable is set.
+x-connections: &connections
+  CXR_TRIAGE_API_KEYS: ${CXR_TRIAGE_API_KEYS:-}
+  CXR_TRIAGE_DICOM_PORT: ${CXR_TRIAGE_DICOM_PORT:-}
+  CXR_TRIAGE_DICOM_SENDERS: ${CXR_TRIAGE_DICOM_SENDERS:-}
+  CXR_TRIAGE_HL7_PORT: ${CXR_TRIAGE_HL7_PORT:-}
+  CXR_TRIAGE_HL7_SENDERS: ${CXR_TRIAGE_HL7_SENDERS:-}
+  CXR_TRIAGE_PACS_URL: ${CXR_TRIAGE_PACS_URL:-}
+  CXR_TRIAGE_HL7_URL: ${CXR_TRIAGE_HL7_URL:-}
+  CXR_TRIAGE_FHIR_URL: ${CXR_TRIAGE_FHIR_URL:-}
+  CXR_TRIAGE_WEBHOOK_URL: ${CXR_TRIAGE_WEBHOOK_URL:-}
+
+# Everything stays on loopback until an address is given. While a listener is off, Docker picks a spare port
+# for it, so that it does not take the usual one from another program.
 x-published: &published
   - "${TRIAGE_ADDRESS:-127.0.0.1:8000}:8000"
+  - "${TRIAGE_LISTENER_ADDRESS:-127.0.0.1}:${CXR_TRIAGE_DICOM_PORT:-}:${CXR_TRIAGE_DICOM_PORT:-11112}"
+  - "${TRIAGE_LISTENER_ADDRESS:-127.0.0.1}:${CXR_TRIAGE_HL7_PORT:-}:${CXR_TRIAGE_HL7_PORT:-2575}"
 
 services:
   triage:
     <<: *service
-    environment:
-      CXR_TRIAGE_API_KEYS: ${CXR_TRIAGE_API_KEYS:-}
+    environment: *connections
     ports: *published
-
-  gateway:
-    <<: *confined
-    profiles: [gateway]
-    build: docker/gateway
-    environment:
-      GATEWAY_KEY: ${GATEWAY_KEY:-}
-      GATEWAY_PACS_HOST: ${GATEWAY_PACS_HOST:-}
-      GATEWAY_PACS_PORT: ${GATEWAY_PACS_PORT:-}
-      GATEWAY_PACS_AET: ${GATEWAY_PACS_AET:-}
-      GATEWAY_ANY_SENDER: ${GATEWAY_ANY_SENDER:-}
-      GATEWAY_TRIAGE_URL: ${GATEWAY_TRIAGE_URL:-http://triage:8000/dicomweb}
-      GATEWAY_CA_FILE: ${GATEWAY_CA_FILE:-}
-    volumes:
-      - gateway:/var/lib/gateway
-      - ./docker/site:/site:ro
-    ports:
-      - "${GATEWAY_ADDRESS:-4242}:4242"
 
   proxy:
     <<: *confined
     profiles: [replicas]
-    image: haproxy:3.2
-    user: "10001"
+    build:
+      context: .
+      dockerfile: docker/proxy.Dockerfile
     environment:
       CXR_TRIAGE_TLS_CERT: ${CXR_TRIAGE_TLS_CERT:-}
+      CXR_TRIAGE_DICOM_PORT: ${CXR_TRIAGE_DICOM_PORT:-}
+      CXR_TRIAGE_HL7_PORT: ${CXR_TRIAGE_HL7_PORT:-}
     volumes:
-      - ./docker/haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro
       - ./docker/site:/site:ro
     ports: *published
     networks:
@@ -81,10 +80,12 @@ services:
     deploy:
       replicas: ${TRIAGE_REPLICAS:-2}
     environment:
-      CXR_TRIAGE_API_KEYS: ${CXR_TRIAGE_API_KEYS:-}
+      <<: *connections
+      # The proxy names each C-STORE and HL7 sender, so the lists of senders hold behind it too.
+      CXR_TRIAGE_LISTENER_PROXIES: proxy
       CXR_TRIAGE_DATABASE_URL: postgresql://triage@database/triage
       PGPASSWORD: ${TRIAGE_DATABASE_PASSWORD:-}
-      # TLS ends at the proxy.
+      # HTTPS ends at the proxy.
       CXR_TRIAGE_TLS_CERT: ""
       CXR_TRIAGE_TLS_KEY: ""
       TRIAGE_SERVICE: replica
@@ -134,5 +135,4 @@ networks:
 volumes:
   data:
   database:
-  gateway:
   training:

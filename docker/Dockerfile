@@ -6,12 +6,13 @@ ARG EXTRAS=""
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/cxr-triage \
-    && /opt/cxr-triage/bin/pip install --no-cache-dir --constraint constraints.txt ".$EXTRAS" \
-    && cp docker/entrypoint.py docker/healthcheck.py /opt/cxr-triage/
+    && /opt/cxr-triage/bin/pip install --no-cache-dir --constraint constraints.txt ".$EXTRAS"
 
 FROM base
 RUN useradd --uid 10001 --home-dir /data --no-create-home triage && install --directory --owner triage /data
 COPY --from=install /opt/cxr-triage /opt/cxr-triage
+# COPY keeps the checkout's permissions, and under umask 027 those shut out the container's user.
+COPY --chmod=644 docker/entrypoint.py docker/healthcheck.py /opt/cxr-triage/
 # PyTorch asks for USER when the container runs under a number that has no name.
 ENV PATH=/opt/cxr-triage/bin:$PATH CXR_TRIAGE_DATA_DIR=/data HOME=/data USER=triage ORT_DISABLE_TELEMETRY=1
 USER 10001

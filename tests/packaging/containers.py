@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[2]
 
 @contextmanager
 def running(command, log, variables):
+    """Run a program for the length of the block, and then kill it with its children."""
     with log.open("ab") as output:
         process = subprocess.Popen(
             command, env=variables, stdout=output, stderr=output, start_new_session=True
@@ -31,21 +32,21 @@ def running(command, log, variables):
 
 
 def container(log, *, host="127.0.0.1", port, **variables):
-    """The image's entry point. Takes `CXR_TRIAGE_*` variables, without the prefix."""
+    """Run the image's entry point. It takes `CXR_TRIAGE_*` variables, without the prefix."""
     command = [sys.executable, ROOT / "docker/entrypoint.py", "serve", "--host", host, "--port", str(port)]
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     return running(command, log, environment(**variables) | {"PATH": path})
 
 
 def is_healthy(port, **variables):
-    """The image's health check."""
+    """Run the image's health check."""
     command = [sys.executable, ROOT / "docker/healthcheck.py", str(port)]
     return subprocess.run(command, env=environment(**variables), capture_output=True).returncode == 0
 
 
 @contextmanager
 def name_server(hosts):
-    """Answers every question with these addresses, as Docker does for a service's name. Gives its port."""
+    """Answer every question with these addresses, as Docker does for a service's name. Yield the port."""
 
     class Answer(BaseRequestHandler):
         def handle(self):

@@ -10,7 +10,7 @@ from tests.server import wait_for
 
 
 def statuses(folder, keys, **variables):
-    """Starts the container on `folder`, and tries each key that `keys` gives once it is up."""
+    """Start the container on `folder`, and try each key that `keys` gives once it is up."""
     port = free_port()
     with container(folder / "log", port=port, DATA_DIR=folder, **variables) as process:
         wait_for(lambda: listening(port), seconds=90)
@@ -45,3 +45,9 @@ def test_the_health_check_follows_the_service_into_tls(serve, certificate):
     assert is_healthy(server.port, TLS_CERT=certificate)
     server.kill()
     assert not is_healthy(server.port, TLS_CERT=certificate)
+
+
+def test_a_mounted_file_that_cannot_be_read_stops_the_start_with_the_remedy(tmp_path):
+    with container(tmp_path / "log", port=0, DATA_DIR=tmp_path, TLS_CERT="/site/no-such.pem") as process:
+        assert process.wait(60) == 1
+    assert "chown -R" in (tmp_path / "log").read_text()
