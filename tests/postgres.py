@@ -6,8 +6,10 @@ import signal
 import subprocess
 import tempfile
 import uuid
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import psycopg
 import pytest
 
@@ -16,15 +18,17 @@ from tests.server import wait_for
 
 
 def postgres_program(name):
-    """From the server's own folder, so that their versions agree."""
+    """Find a program in the server's own folder, so that their versions agree."""
     initdb = need("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))
     return Path(initdb).resolve().with_name(name)
 
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    """Its URL, without a database."""
-    initdb, postgres, port = postgres_program("initdb"), postgres_program("postgres"), free_port()
+    """Start a server, and give its URL without a database."""
+    initdb = postgres_program("initdb")
+    postgres = postgres_program("postgres")
+    port = free_port()
     url = f"postgresql://triage@127.0.0.1:{port}"
     user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL will not run as root.
     with tempfile.TemporaryDirectory() as folder:
@@ -45,12 +49,29 @@ def postgres_server():
 
 @pytest.fixture
 def postgres_url(postgres_server):
-    """Of a new, empty database. Its hundreds of files go at once, while that is still quick."""
+    """Give the URL of a new, empty database. Its hundreds of files go at once, while that is still quick."""
     name = f"test_{uuid.uuid4().hex}"
     with psycopg.connect(f"{postgres_server}/postgres", autocommit=True) as connection:
         connection.execute(f"CREATE DATABASE {name}")
         yield f"{postgres_server}/{name}"
         connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@contextmanager
+def frozen(url):
+    """Stop every process of the tests' server, as a hung disk or a paused machine would."""
+    with psycopg.connect(url) as connection:
+        server = psutil.Process(connection.info.backend_pid).parent()
+    server.suspend()
+    backends = server.children()
+    try:
+        for backend in backends:
+            backend.suspend()
+        yield
+    finally:
+        for process in [*backends, server]:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
 
 
 def _accepts(url):

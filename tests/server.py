@@ -17,12 +17,12 @@ COMMAND = [sys.executable, "-m", "cxr_triage.cli"]
 
 
 def environment(**variables):
-    """This process's, with these `CXR_TRIAGE_*` variables added."""
+    """Return this process's environment, with these `CXR_TRIAGE_*` variables added."""
     return os.environ | {f"CXR_TRIAGE_{name}": str(value) for name, value in variables.items()}
 
 
 def wait_for(condition, *, seconds=30):
-    """The first true value that `condition` gives."""
+    """Return the first true value that `condition` gives, or fail after `seconds`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"{condition} stayed false for {seconds} s"
@@ -31,7 +31,7 @@ def wait_for(condition, *, seconds=30):
 
 
 def metric(http, name, **labels):
-    """The sum of the samples of `cxr_triage_NAME` that have these labels."""
+    """Add up the samples of `cxr_triage_NAME` that have these labels."""
     families = text_string_to_metric_families(http.get("/metrics").text)
     samples = (sample for family in families for sample in family.samples)
     return sum(
@@ -40,6 +40,8 @@ def metric(http, name, **labels):
 
 
 class Server:
+    """Starts the service with these variables, and waits until it is ready. `http` sends the first key."""
+
     def __init__(self, log, *, port=0, **variables):
         self.log = log
         with log.open("wb") as output:
@@ -75,24 +77,29 @@ class Server:
         self.kill()
 
     def logs(self):
+        """Return the log's complete lines, parsed."""
         return [json.loads(line) for line in self.log.read_text().split("\n")[:-1] if line.startswith("{")]
 
     def starts(self):
+        """Return the line that each serving process logged when it was ready."""
         return [line for line in self.logs() if "pid" in line and "url" in line]
 
     @property
     def worker_pid(self):
+        """The id of the process that serves now."""
         return self.starts()[-1]["pid"]
 
     def connect(self):
+        """Open a plain socket to the service."""
         return socket.create_connection(("127.0.0.1", self.port), timeout=30)
 
     def stop(self):
-        """Gives the exit status."""
+        """Stop the service gracefully, and return its exit status."""
         self.process.terminate()
         return self.process.wait(60)
 
     def kill(self):
+        """Kill the supervisor and the serving process."""
         if self.process.poll() is None:
             with suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)

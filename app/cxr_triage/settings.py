@@ -154,6 +154,8 @@ class ServerSettings(Variables):
             if name in keys or any(key.secret == other.secret for other in keys.values()):
                 raise ValueError(f"entry {place} repeats a name or a key")
             keys[name] = key
+        if value.strip() and not keys:
+            raise ValueError("it is set, but holds no key")
         return keys
 
     @field_validator("log_level", mode="before")
@@ -180,6 +182,8 @@ def _parse_api_key(entry: str, place: int) -> tuple[str, ApiKey]:
     *labels, secret = (text.strip() for text in entry.split(":"))
     if not secret or len(labels) > 2:
         raise ValueError(f"entry {place} is not KEY, NAME:KEY or NAME:ROLE:KEY")
+    if labels and secret.lower() in tuple(Role):  # A role would be a key that anybody could guess.
+        raise ValueError(f"entry {place} ends with a role. Write NAME:ROLE:KEY")
     name = labels[0] if labels and labels[0] else f"key-{place}"
     roles = frozenset(Role)
     if len(labels) == 2:

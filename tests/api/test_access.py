@@ -1,3 +1,5 @@
+"""Keys, roles, and requests from other origins."""
+
 import re
 
 import pytest
@@ -19,6 +21,33 @@ def test_every_route_but_health_and_metrics_needs_a_key(keyed):
         for method in methods:
             response = keyed.request(method, re.sub(r"{\w+}", "1", path))
             assert response.status_code == (200 if path in OPEN else 401), (method, path)
+
+
+@pytest.mark.parametrize(
+    ("roles", "allowed"),
+    [
+        ("sender:", {"dicomweb"}),
+        ("reader:", {"worklist", "monitoring"}),
+        ("operator:", {"deliveries", "audit", "monitoring"}),
+        ("Sender + reader:", {"dicomweb", "worklist", "monitoring"}),
+        ("", {"dicomweb", "worklist", "deliveries", "audit", "monitoring"}),
+    ],
+)
+def test_a_key_reaches_the_routes_of_its_roles_and_no_others(make_client, roles, allowed):
+    client = make_client(API_KEYS=f"name:{roles}secret")
+    reached = set()
+    for path, methods in client.get("/openapi.json").json()["paths"].items():
+        for method in methods if path not in OPEN else ():
+            response = client.request(method, re.sub(r"{\w+}", "1", path), auth=("", "secret"))
+            if response.status_code != 403:
+                reached.add(path.removeprefix("/v1").split("/")[1])
+    assert reached == allowed | {"predict", "overlay", "models"}
+
+
+def test_a_refused_role_is_told_which_one_it_needs(make_client):
+    response = make_client(API_KEYS="pacs:sender:secret").get("/v1/worklist", auth=("", "secret"))
+    assert (response.status_code, response.json()["code"]) == (403, "forbidden")
+    assert "reader" in response.json()["detail"]
 
 
 def test_a_key_is_a_bearer_token_or_a_basic_password(keyed):

@@ -1,3 +1,5 @@
+"""Metrics and logs."""
+
 import json
 import logging
 
@@ -5,7 +7,8 @@ from cxr_triage.runtime.logs import JsonFormatter
 from tests import films
 from tests.server import metric
 
-NAME, UID = "Roe^Richard", "1.2.826.0.1.3680043.9.77"
+NAME = "Roe^Richard"
+UID = "1.2.826.0.1.3680043.9.77"
 
 
 def test_metrics_count_stages_priorities_and_refusals(client):

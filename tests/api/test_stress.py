@@ -11,6 +11,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from cxr_triage.errors import OverloadedError
 from cxr_triage.settings import MIB
 from tests import films
 from tests.server import Server, metric, wait_for
@@ -30,7 +31,7 @@ def server(tmp_path_factory):
 
 @pytest.fixture
 def begin(server):
-    """Opens a request that declares `length` bytes, and sends `body`. Afterwards nothing may be held."""
+    """Open a request that declares `length` bytes, and send `body`. Afterwards nothing may be held."""
 
     def begin(length, body=b"", *, headers="", path="/v1/predict"):
         connection = stack.enter_context(server.connect())
@@ -89,7 +90,9 @@ def test_overload_is_refused_while_the_rest_is_served(server, begin):
 
 
 def test_a_full_queue_refuses_a_film_before_its_body_is_read(make_client, pipeline, monkeypatch):
-    client, free, assess = make_client(WORKERS=1, MAX_QUEUE=1), threading.Event(), pipeline.assess
+    client = make_client(WORKERS=1, MAX_QUEUE=1)
+    free = threading.Event()
+    assess = pipeline.assess
     monkeypatch.setattr(pipeline, "assess", lambda film, **choice: free.wait(30) and assess(film, **choice))
     with ThreadPoolExecutor(2) as senders:
         admitted = [senders.submit(client.post, "/v1/predict", content=films.png()) for _ in range(2)]
@@ -97,6 +100,8 @@ def test_a_full_queue_refuses_a_film_before_its_body_is_read(make_client, pipeli
         # Were the body looked at, it would get a 400.
         refused = [client.post(route, headers=BAD_FORM) for route in ("/v1/predict", "/v1/overlay")]
         others = [client.get(route).status_code for route in ("/healthz", "/readyz", "/v1/worklist")]
+        with pytest.raises(OverloadedError):  # The listeners' threads share the same queue.
+            client.app.state.services.receive(films.dicom())
         free.set()
     assert [(r.json()["code"], r.headers["retry-after"]) for r in refused] == [("overloaded", "1")] * 2
     assert metric(client, "requests_total", route="/v1/overlay", status="503") == 1
@@ -120,7 +125,8 @@ def test_stalled_uploads_lock_nobody_out_and_are_dropped(server, begin):
 
 def test_a_slow_upload_that_keeps_moving_is_served(begin):
     film = films.png()
-    connection, step = begin(len(film)), len(film) // 4 + 1
+    connection = begin(len(film))
+    step = len(film) // 4 + 1
     for start in range(0, len(film), step):
         time.sleep(TIMEOUT / 3)
         connection.sendall(film[start : start + step])
@@ -141,7 +147,8 @@ def test_endless_headers_are_refused(server):
 
 
 def test_films_whose_clients_have_left_are_not_assessed(server, begin):
-    film, before = films.png(), metric(server.http, "films_total")
+    film = films.png()
+    before = metric(server.http, "films_total")
     connections = [begin(len(film), film[:-1]) for _ in range(8)]
     wait_for(lambda: metric(server.http, "buffered_bytes") == 8 * (len(film) - 1))
     for connection in connections:

@@ -1,3 +1,5 @@
+"""Running the command as a process of its own."""
+
 import subprocess
 
 import pytest
@@ -7,7 +9,7 @@ from tests.server import COMMAND, environment
 
 @pytest.fixture
 def run(tmp_path):
-    """Runs the command in the test's folder. Takes `CXR_TRIAGE_*` variables, without the prefix."""
+    """Run the command in the test's folder. It takes `CXR_TRIAGE_*` variables, without the prefix."""
 
     def run(*arguments, **variables):
         variables = environment(DATA_DIR=tmp_path / "data", **variables)

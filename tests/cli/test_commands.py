@@ -1,3 +1,5 @@
+"""What all commands share."""
+
 import subprocess
 import sys
 from importlib.metadata import version

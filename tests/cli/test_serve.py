@@ -1,3 +1,5 @@
+"""`cxr-triage serve`: starting, refusing to start, crashing and stopping."""
+
 import os
 import platform
 import shutil
@@ -33,6 +35,7 @@ def test_without_keys_only_loopback_is_served(run):
 def test_a_bad_setting_stops_start_up(run):
     assert_stops_with(run("serve", "--port", 0, DEVICE="tpu"), "CXR_TRIAGE_DEVICE")
     assert_stops_with(run("serve", "--port", 0, TLS_CERT=__file__), "CXR_TRIAGE_TLS_CERT")
+    assert_stops_with(run("serve", "--port", 0, API_KEY="secret"), "The nearest is CXR_TRIAGE_API_KEYS")
 
 
 def test_a_port_in_use_stops_start_up(run):
@@ -47,7 +50,8 @@ def test_a_damaged_bundle_stops_start_up(run, tmp_path):
 
 
 def test_sigterm_finishes_the_work_in_flight(serve):
-    server, film = serve(), films.png()
+    server = serve()
+    film = films.png()
     with server.connect() as connection:
         head = f"POST /v1/predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(film)}\r\n\r\n"
         connection.sendall(head.encode() + film[:1000])
@@ -72,7 +76,8 @@ def test_a_crash_is_survived_and_the_supervisor_leaves_no_orphan(serve):
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Needs glibc.")
 def test_the_memory_that_large_films_took_is_given_back(serve):
-    server, large = serve(WORKERS=2), films.dicom(films.chest(4000))
+    server = serve(WORKERS=2)
+    large = films.dicom(films.chest(4000))
     server.http.post("/v1/overlay", content=films.dicom()).raise_for_status()
     worker = psutil.Process(server.worker_pid)
     before = worker.memory_info().rss
@@ -81,7 +86,7 @@ def test_the_memory_that_large_films_took_is_given_back(serve):
     wait_for(lambda: worker.memory_info().rss < before + len(large) / 2, seconds=10)
 
 
-def test_tls(serve, certificate):
+def test_with_a_certificate_the_port_speaks_only_https(serve, certificate):
     server = serve(TLS_CERT=certificate.with_name("cert.pem"), TLS_KEY=certificate.with_name("key.pem"))
     assert server.url.startswith("https://")
     assert server.http.post("/v1/predict", content=films.dicom()).status_code == 200

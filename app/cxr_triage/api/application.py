@@ -16,7 +16,7 @@ from cxr_triage.api.middleware import (
 )
 from cxr_triage.api.openapi import DESCRIPTION, add_docs
 from cxr_triage.api.problems import EXCEPTION_HANDLERS
-from cxr_triage.api.routes import predict, status, stow
+from cxr_triage.api.routes import audit, predict, status, stow
 from cxr_triage.runtime.services import Services
 
 ROUTERS = (
@@ -26,6 +26,7 @@ ROUTERS = (
     deliveries.router,
     page.router,
     status.router,
+    audit.router,
 )
 
 

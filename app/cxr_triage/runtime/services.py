@@ -10,21 +10,19 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Self
 
-from sqlalchemy.exc import SQLAlchemyError
-
 from cxr_triage.imaging import Film, decode
 from cxr_triage.inference.session import CUDA
 from cxr_triage.ingest.intake import Intake
 from cxr_triage.ingest.listeners import open_listeners
 from cxr_triage.ingest.status import StoreStatus
 from cxr_triage.ingest.tcp import TcpListener
-from cxr_triage.metrics import FILMS, STAGE_SECONDS, UNDELIVERED
+from cxr_triage.metrics import FILMS, STAGE_SECONDS, UNDELIVERED, DatabaseSample
 from cxr_triage.runtime.settings import ServiceSettings
 from cxr_triage.runtime.workers import WorkerPool, count_workers
 from cxr_triage.settings import MIB
 from cxr_triage.triage.assessment import Assessment
 from cxr_triage.triage.pipeline import Pipeline, Task, open_pipeline
-from cxr_triage.worklist.audit import AuditTrail
+from cxr_triage.worklist.audit import AuditTrail, record_transition
 from cxr_triage.worklist.database import open_database
 from cxr_triage.worklist.listing import Listing
 from cxr_triage.worklist.outbox import Outbox
@@ -49,7 +47,7 @@ class Services:
         url = settings.database_url.get_secret_value() if settings.database_url else None
         self.engine = open_database(url, data_dir=settings.data_dir)
         self.audit = AuditTrail(self.engine)
-        self.repository = Repository(self.engine, settings)
+        self.repository = Repository(self.engine, settings, observers=[record_transition])
         self.listing = Listing(self.engine)
         self.outbox = Outbox(self.engine)
         self.outbox.hurry()
@@ -61,7 +59,7 @@ class Services:
         with ExitStack() as stack:
             stack.callback(self.engine.dispose)
             stack.callback(self.workers.close)
-            UNDELIVERED.set_function(self._count_undelivered)
+            UNDELIVERED.set_function(DatabaseSample(lambda: self.outbox.backlog().total))
             stack.callback(UNDELIVERED.set_function, lambda: math.nan)
             threading.Thread(target=self._keep_house, name="housekeeping", daemon=True).start()
             stack.callback(self._stopping.set)
@@ -107,12 +105,6 @@ class Services:
             assessment = self.pipeline.assess(film, task=task, model=model)
         FILMS.labels(assessment.priority).inc()
         return assessment
-
-    def _count_undelivered(self) -> float:
-        try:
-            return self.outbox.backlog().total
-        except SQLAlchemyError:  # The other metrics matter most just then.
-            return math.nan
 
     def _keep_house(self) -> None:
         while not self._stopping.is_set():

@@ -18,7 +18,7 @@ _OptionalTask = Annotated[Task | None, WithJsonSchema({"type": "string", "enum":
 class OverlayQuery(BaseModel):
     """Which model answers, over which classes, and which class is explained.
 
-    The routes parse this themselves, since FastAPI's `Query` took a third of the event loop's time a film.
+    The routes parse this themselves, since FastAPI's `Query` inspects each field's type on every request.
     """
 
     task: _OptionalTask = Field(
