@@ -68,7 +68,7 @@ def _split(content: bytes) -> _Chunks:
 def _checked_rows(chunks: _Chunks, room: int) -> bytes | bytearray:
     """Return the picture's zlib stream, once it is known to be whole and to fit in `room` bytes."""
     try:
-        rows = imagecodecs.deflate_decode(chunks[b"IDAT"], out=np.empty(room, np.uint8))
+        rows = imagecodecs.deflate_decode(chunks[b"IDAT"], out=np.empty(room, np.uint8).data)
     except imagecodecs.DeflateError:
         if b"IEND" in chunks:
             raise

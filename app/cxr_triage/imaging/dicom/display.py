@@ -50,7 +50,8 @@ def render(stored: Samples, tags: Tags) -> Grey:
             shown = apply_curve(stored, _greyscale(stored, tags, opening))
     if opening is not None:
         # The shutter is black whatever Shutter Presentation Value asks: a white one would mislead a model.
-        shown = shown & cv2.resize(opening, shown.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+        mask = cv2.resize(opening, shown.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+        shown = shown & np.asarray(mask, np.uint8)
     return fit(shown, pixel_aspect=pixel_aspect)
 
 

@@ -59,7 +59,7 @@ def _circle(tags: Tags, pixel_aspect: float) -> _Outline | None:
         return None
     angles = np.linspace(0, 2 * np.pi, 360, endpoint=False)
     directions = np.column_stack([np.sin(angles) / pixel_aspect, np.cos(angles)])
-    return np.array(centre) + tags.number("RadiusOfCircularShutter", 0) * directions
+    return np.asarray(tags.number("RadiusOfCircularShutter", 0) * directions + centre, np.float64)
 
 
 def _polygon(tags: Tags) -> _Outline | None:
