@@ -1,1 +1,1 @@
-"""Results out: a report, an overlay and a webhook."""
+"""Results on their way out: a worker empties the outbox into each destination."""

@@ -10,6 +10,8 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Self
 
+from cxr_triage.delivery.registry import open_destinations
+from cxr_triage.delivery.worker import DeliveryWorker
 from cxr_triage.imaging import Film, decode
 from cxr_triage.inference.session import CUDA
 from cxr_triage.ingest.intake import Intake
@@ -27,6 +29,7 @@ from cxr_triage.worklist.database import open_database
 from cxr_triage.worklist.listing import Listing
 from cxr_triage.worklist.outbox import Outbox
 from cxr_triage.worklist.repository import Repository
+from cxr_triage.worklist.rules import Transition
 
 log = logging.getLogger(__name__)
 
@@ -44,13 +47,20 @@ class Services:
             max_queue=settings.max_queue,
             max_bytes=settings.max_buffered_mib * MIB,
         )
+        destinations = (
+            [] if settings.shadow else open_destinations(settings, name_diseases=settings.name_diseases)
+        )
+        subscriptions = [wanted for destination in destinations for wanted in destination.subscriptions]
         url = settings.database_url.get_secret_value() if settings.database_url else None
         self.engine = open_database(url, data_dir=settings.data_dir)
         self.audit = AuditTrail(self.engine)
-        self.repository = Repository(self.engine, settings, observers=[record_transition])
+        self.repository = Repository(
+            self.engine, settings, subscriptions=subscriptions, observers=[record_transition]
+        )
         self.listing = Listing(self.engine)
         self.outbox = Outbox(self.engine)
-        self.outbox.hurry()
+        self.delivery_workers = [DeliveryWorker(self.outbox, destination) for destination in destinations]
+        self.repository.on_commit.append(self._wake_delivery)
         self.intake = Intake(self._assess_film, self.repository, settings)
         self._stopping = threading.Event()
         self._running = ExitStack()
@@ -59,6 +69,9 @@ class Services:
         with ExitStack() as stack:
             stack.callback(self.engine.dispose)
             stack.callback(self.workers.close)
+            for worker in self.delivery_workers:
+                worker.start()
+                stack.callback(worker.stop)
             UNDELIVERED.set_function(DatabaseSample(lambda: self.outbox.backlog().total))
             stack.callback(UNDELIVERED.set_function, lambda: math.nan)
             threading.Thread(target=self._keep_house, name="housekeeping", daemon=True).start()
@@ -105,6 +118,11 @@ class Services:
             assessment = self.pipeline.assess(film, task=task, model=model)
         FILMS.labels(assessment.priority).inc()
         return assessment
+
+    def _wake_delivery(self, transitions: list[Transition]) -> None:
+        if any(transition.messages for transition in transitions):
+            for worker in self.delivery_workers:
+                worker.wake()
 
     def _keep_house(self) -> None:
         while not self._stopping.is_set():

@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel, Field
 
-from cxr_triage.delivery.outbox import Backlog, Undelivered
+from cxr_triage.worklist.outbox import Backlog
 from cxr_triage.imaging import data_url, heat_png
 from cxr_triage.inference.manifest import NORMAL
 from cxr_triage.triage.prediction import Prediction
@@ -53,7 +53,3 @@ class FilmView(BaseModel):
 
 class StudyView(Study):
     films: list[FilmView] = Field(description="The most urgent first.")
-
-
-class UndeliveredPage(Backlog):
-    results: list[Undelivered]

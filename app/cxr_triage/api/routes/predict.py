@@ -11,7 +11,7 @@ from cxr_triage.api.body import FILM_UPLOAD, read_film
 from cxr_triage.api.dependencies import requires, services_of
 from cxr_triage.api.problems import FILM_CODES, problems
 from cxr_triage.api.schemas.predict import DicomResult, OverlayQuery, PredictQuery, PredictResponse
-from cxr_triage.delivery.results import result_objects
+from cxr_triage.delivery.dicom.objects import result_objects
 from cxr_triage.imaging import data_url
 from cxr_triage.metrics import STAGE_SECONDS
 from cxr_triage.triage.assessment import Assessment
@@ -33,12 +33,12 @@ async def predict(request: Request) -> Response:
     """Say what the film shows, how soon it should be read, and where the model looked."""
     query = PredictQuery.of(request)
 
-    def present(assessment: Assessment) -> Response:
+    def present(assessment: Assessment, content: bytes) -> Response:
         answer = PredictResponse.of(assessment, explain=query.explain)
         if query.overlay or query.dicom:
             picture = assessment.overlay(explain=query.explain)
             answer.overlay = data_url("jpeg", picture) if query.overlay else None
-            answer.dicom = _dicom_results(assessment, picture, query.explain) if query.dicom else None
+            answer.dicom = _dicom_results(request, content, assessment, picture) if query.dicom else None
         return Response(answer.model_dump_json(exclude_none=True), media_type="application/json")
 
     return await _assess(request, query, present)
@@ -59,14 +59,14 @@ async def overlay(request: Request) -> Response:
     """Draw the findings, or one class's Grad-CAM++, over the film, with the priority and reason under it."""
     query = OverlayQuery.of(request)
 
-    def present(assessment: Assessment) -> Response:
+    def present(assessment: Assessment, _: bytes) -> Response:
         return Response(assessment.overlay(explain=query.explain), media_type="image/jpeg")
 
     return await _assess(request, query, present)
 
 
 async def _assess(
-    request: Request, query: OverlayQuery, present: Callable[[Assessment], Response]
+    request: Request, query: OverlayQuery, present: Callable[[Assessment, bytes], Response]
 ) -> Response:
     services = services_of(request)
     services.pipeline.choose(task=query.task, model=query.model, explain=query.explain)
@@ -79,7 +79,7 @@ async def _assess(
             raise ClientDisconnect
         assessment = services.assess(content, task=query.task, model=query.model)
         with STAGE_SECONDS.labels("present").time():
-            return present(assessment)
+            return present(assessment, content)
 
     try:
         return await services.workers.run(work, holding=len(content))
@@ -87,7 +87,10 @@ async def _assess(
         client_left.cancel()
 
 
-def _dicom_results(assessment: Assessment, picture: bytes, explain: str | None) -> list[DicomResult]:
+def _dicom_results(
+    request: Request, content: bytes, assessment: Assessment, picture: bytes
+) -> list[DicomResult]:
+    name_diseases = services_of(request).settings.name_diseases
     return [
         DicomResult(
             kind=result.kind,
@@ -95,5 +98,5 @@ def _dicom_results(assessment: Assessment, picture: bytes, explain: str | None) 
             sop_instance_uid=result.sop_instance_uid,
             content=base64.b64encode(result.content).decode(),
         )
-        for result in result_objects(assessment, picture, explain=explain)
+        for result in result_objects(content, assessment, picture, name_diseases=name_diseases)
     ]
