@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     DirectoryPath,
     Field,
     FilePath,
@@ -29,6 +30,16 @@ MIB = 2**20
 Device = Literal["auto", "cpu", "cuda"]
 
 _LINK_NAME = re.compile(r"(\w+_)?(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT_\d+_(TCP|UDP|SCTP)(_\w+)?)")
+
+
+def _expand_home(path: str | Path | None) -> Path | None:
+    return None if path is None else Path(path).expanduser()
+
+
+OptionalFile = Annotated[FilePath | None, BeforeValidator(_expand_home)]
+"""A setting that names a file which must exist. It may begin with `~`."""
+OptionalFolder = Annotated[DirectoryPath | None, BeforeValidator(_expand_home)]
+"""A setting that names a folder which must exist. It may begin with `~`."""
 
 
 def is_service_link(name: str, value: object) -> bool:
@@ -68,7 +79,7 @@ class Variables(BaseSettings):
 class Settings(Variables):
     """Which models run, and where. Every command that assesses films reads these."""
 
-    models_dir: DirectoryPath | None = Field(
+    models_dir: OptionalFolder = Field(
         default=None,
         description="A bundle, or a folder of them. They join the shipped ones, and replace any of the same "
         "name.",
@@ -91,11 +102,6 @@ class Settings(Variables):
     @classmethod
     def _read_device_in_any_case(cls, value: str) -> str:
         return value.strip().lower()
-
-    @field_validator("models_dir", mode="before")
-    @classmethod
-    def _expand_models_dir(cls, value: str | Path | None) -> Path | None:
-        return _expand_home(value)
 
 
 class Role(StrEnum):
@@ -127,15 +133,15 @@ class ServerSettings(Variables):
     api_keys: Annotated[dict[str, ApiKey], NoDecode] = Field(
         default={}, description="Comma-separated keys, each `KEY`, `NAME:KEY` or `NAME:ROLE:KEY`."
     )
-    tls_cert: FilePath | None = Field(
-        default=None, description="A PEM file with the certificate and its chain."
-    )
-    tls_key: FilePath | None = Field(default=None, description="A PEM file with the unencrypted private key.")
+    tls_cert: OptionalFile = Field(default=None, description="A PEM file with the certificate and its chain.")
+    tls_key: OptionalFile = Field(default=None, description="A PEM file with the unencrypted private key.")
     log_level: Literal["debug", "info", "warning", "error"] = Field(
         default="info", description="`debug`, `info`, `warning` or `error`."
     )
     shadow: bool = Field(default=False, description="Assess and record films, but send no result anywhere.")
-    data_dir: Path = Field(default_factory=_default_data_dir, description="Where the SQLite database lies.")
+    data_dir: Annotated[Path, BeforeValidator(_expand_home)] = Field(
+        default_factory=_default_data_dir, description="Where the SQLite database lies."
+    )
     max_queue: int = Field(default=64, ge=0, description="How many films may wait for a worker.")
     max_film_mib: int = Field(default=256, ge=1, le=256, description="The size of one uploaded film.")
     max_buffered_mib: int = Field(default=512, ge=1, description="Uploaded bytes in memory, all told.")
@@ -163,11 +169,6 @@ class ServerSettings(Variables):
     def _read_log_level_in_any_case(cls, value: str) -> str:
         return value.strip().lower()
 
-    @field_validator("data_dir", "tls_cert", "tls_key", mode="before")
-    @classmethod
-    def _expand_server_paths(cls, value: str | Path | None) -> Path | None:
-        return _expand_home(value)
-
     @model_validator(mode="after")
     def _check_server_settings_agree(self) -> Self:
         if self.tls_key and not self.tls_cert:
@@ -192,7 +193,3 @@ def _parse_api_key(entry: str, place: int) -> tuple[str, ApiKey]:
         except ValueError:
             raise ValueError(f"entry {place} has an unknown role. The roles are {', '.join(Role)}") from None
     return name, ApiKey(SecretStr(secret), roles)
-
-
-def _expand_home(path: str | Path | None) -> Path | None:
-    return None if path is None else Path(path).expanduser()
