@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from benchmarks import agreement, outages, overload, protocols, soak, targets, ways
+from benchmarks import agreement, monitoring, outages, overload, protocols, soak, targets, ways
 from benchmarks.bench import Bench
 from benchmarks.report import CHECKS, print_table
 from cxr_triage.settings import Device
@@ -23,6 +23,7 @@ class Table(StrEnum):
     OUTAGES = "outages"
     OVERLOAD = "overload"
     SOAK = "soak"
+    MONITORING = "monitoring"
     AGREEMENT = "agreement"
 
 
@@ -35,6 +36,7 @@ _TABLES = {
     Table.OUTAGES: ("Kills and outages", CHECKS, outages.measure),
     Table.OVERLOAD: ("Overload", CHECKS, overload.measure),
     Table.SOAK: ("Soak", CHECKS, soak.measure),
+    Table.MONITORING: ("Monitoring", CHECKS, monitoring.measure),
     Table.AGREEMENT: ("Other processors", CHECKS, agreement.measure),
 }
 _ON_REQUEST = (Table.AGREEMENT,)

@@ -23,9 +23,9 @@ def postgres_program(name):
     return Path(initdb).resolve().with_name(name)
 
 
-@pytest.fixture(scope="session")
-def postgres_server():
-    """Start a server, and give its URL without a database."""
+@contextmanager
+def running_postgres():
+    """Run a server in a temporary folder, and give its URL without a database."""
     initdb = postgres_program("initdb")
     postgres = postgres_program("postgres")
     port = free_port()
@@ -45,6 +45,13 @@ def postgres_server():
                 yield url
             finally:
                 server.send_signal(signal.SIGQUIT)
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    """Give the URL of a server that the tests share."""
+    with running_postgres() as url:
+        yield url
 
 
 @pytest.fixture

@@ -23,6 +23,7 @@ RECEIVED = Counter(
 )
 ATTEMPTS = Counter("cxr_triage_deliveries", "Attempts to deliver a result.", ["kind", "outcome"])
 UNDELIVERED = Gauge("cxr_triage_undelivered_results", "Results that wait for a destination.")
+DRIFTING = Gauge("cxr_triage_drifting_stations", "Stations with a drift alarm.", ["signal"])
 
 
 class DatabaseSample:

@@ -16,7 +16,7 @@ from cxr_triage.api.middleware import (
 )
 from cxr_triage.api.openapi import DESCRIPTION, add_docs
 from cxr_triage.api.problems import EXCEPTION_HANDLERS
-from cxr_triage.api.routes import audit, deliveries, predict, status, stow
+from cxr_triage.api.routes import audit, deliveries, monitoring, predict, status, stow
 from cxr_triage.runtime.services import Services
 
 ROUTERS = (
@@ -24,6 +24,7 @@ ROUTERS = (
     stow.router,
     worklist.router,
     deliveries.router,
+    monitoring.router,
     page.router,
     status.router,
     audit.router,

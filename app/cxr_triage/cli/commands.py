@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 import typer
 
 from cxr_triage.cli.evaluate import calibrate, evaluate
+from cxr_triage.cli.monitoring import monitoring
 from cxr_triage.errors import TriageError
 
 if TYPE_CHECKING:
@@ -104,6 +105,7 @@ def predict(
 
 cli.command()(evaluate)
 cli.command()(calibrate)
+cli.command()(monitoring)
 for entry_point in metadata.entry_points(group="cxr_triage.commands"):
     cli.add_typer(entry_point.load())
 

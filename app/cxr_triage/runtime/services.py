@@ -24,6 +24,9 @@ from cxr_triage.runtime.workers import WorkerPool, count_workers
 from cxr_triage.settings import MIB
 from cxr_triage.triage.assessment import Assessment
 from cxr_triage.triage.pipeline import Pipeline, Task, open_pipeline
+from cxr_triage.validation.monitoring.candidate import Candidate
+from cxr_triage.validation.monitoring.monitor import Monitor
+from cxr_triage.validation.monitoring.recorder import Recorder
 from cxr_triage.worklist.audit import AuditTrail, record_transition
 from cxr_triage.worklist.database import open_database
 from cxr_triage.worklist.listing import Listing
@@ -54,8 +57,11 @@ class Services:
         url = settings.database_url.get_secret_value() if settings.database_url else None
         self.engine = open_database(url, data_dir=settings.data_dir)
         self.audit = AuditTrail(self.engine)
+        self.monitor = Monitor(self.engine)
+        self._candidate = self._open_candidate()
+        recorder = Recorder(self.pipeline.bundle.manifest, shadow=settings.shadow, candidate=self._candidate)
         self.repository = Repository(
-            self.engine, settings, subscriptions=subscriptions, observers=[record_transition]
+            self.engine, settings, subscriptions=subscriptions, observers=[record_transition, recorder]
         )
         self.listing = Listing(self.engine)
         self.outbox = Outbox(self.engine)
@@ -72,6 +78,9 @@ class Services:
             for worker in self.delivery_workers:
                 worker.start()
                 stack.callback(worker.stop)
+            if self._candidate:
+                self._candidate.start()
+                stack.callback(self._candidate.stop)
             UNDELIVERED.set_function(DatabaseSample(lambda: self.outbox.backlog().total))
             stack.callback(UNDELIVERED.set_function, lambda: math.nan)
             threading.Thread(target=self._keep_house, name="housekeeping", daemon=True).start()
@@ -119,6 +128,17 @@ class Services:
         FILMS.labels(assessment.priority).inc()
         return assessment
 
+    def _open_candidate(self) -> Candidate | None:
+        if self.settings.candidate_dir is None:
+            return None
+        return Candidate(
+            self.settings.candidate_dir,
+            self.settings,
+            live=self.pipeline.bundle,
+            engine=self.engine,
+            is_busy=lambda: self.workers.is_busy,
+        )
+
     def _wake_delivery(self, transitions: list[Transition]) -> None:
         if any(transition.messages for transition in transitions):
             for worker in self.delivery_workers:
@@ -133,6 +153,7 @@ class Services:
                 while not self._stopping.is_set() and (count := self.repository.expire()):
                     log.info("Studies expired", extra={"count": count})
                     self._stopping.wait(0.1)  # SQLite has one writer, and films come first.
+                self.monitor.catch_up()
             except Exception:
                 log.exception("The worklist could not be tidied")
             self._stopping.wait(_HOUSEKEEPING_SECONDS)

@@ -7,13 +7,20 @@ from cxr_triage.delivery.settings import DeliverySettings
 from cxr_triage.errors import SetupError
 from cxr_triage.ingest.settings import EligibilitySettings, ListenerSettings
 from cxr_triage.settings import PREFIX, ServerSettings, Settings, is_service_link
+from cxr_triage.validation.monitoring.settings import MonitoringSettings
 from cxr_triage.worklist.settings import WorklistSettings
 
 _OPTIONS_OF_SERVE = ("HOST", "PORT")
 
 
 class ServiceSettings(
-    Settings, ServerSettings, ListenerSettings, EligibilitySettings, WorklistSettings, DeliverySettings
+    Settings,
+    ServerSettings,
+    ListenerSettings,
+    EligibilitySettings,
+    WorklistSettings,
+    DeliverySettings,
+    MonitoringSettings,
 ):
     """Every setting. It can be passed wherever one section is expected."""
 
