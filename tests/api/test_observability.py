@@ -63,3 +63,18 @@ def test_a_real_log_is_json_with_ids_and_without_patient_data(serve):
     )
     assert second["route"].startswith("/dicomweb/studies/{")
     assert (third["route"], third["code"]) == ("unmatched", "not_found")
+
+
+def test_start_up_logs_the_model_and_the_destinations_without_secrets(
+    make_client, receiver, pipeline, caplog
+):
+    caplog.set_level(logging.INFO, "cxr_triage")
+    caplog.handler.setFormatter(JsonFormatter())
+    url = receiver.url.replace("://", "://user:hunter2@")
+    make_client(WEBHOOK_URL=f"{url}/hook?token=hunter2", WEBHOOK_SECRET="hunter2" * 3)
+    lines = [json.loads(line) for line in caplog.text.splitlines()]
+    (default,) = (line for line in lines if line.get("default"))
+    (destination,) = (line for line in lines if "destination" in line)
+    assert default["version"] == pipeline.default.manifest.version
+    assert destination["address"].startswith(receiver.url)
+    assert "hunter2" not in caplog.text

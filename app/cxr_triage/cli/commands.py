@@ -71,6 +71,21 @@ def _run_server(settings: "ServiceSettings", listener: socket.socket, on_ready: 
 
 
 @cli.command()
+def check(
+    host: Annotated[str, typer.Option(help="The --host that serve will be given.")] = "127.0.0.1",
+) -> None:
+    """Try the model, the database and every configured connection. Exits with 1 if any is wrong."""
+    from cxr_triage.runtime.check import run_checks
+    from cxr_triage.runtime.settings import ServiceSettings
+
+    passed = True
+    for result in run_checks(ServiceSettings.load(), host=host):
+        typer.echo(f"{'ok' if result.passed else 'FAILED':<8}{result.part}: {result.message}")
+        passed &= result.passed
+    raise typer.Exit(0 if passed else 1)
+
+
+@cli.command()
 def predict(
     paths: Annotated[
         list[Path], typer.Argument(metavar="FILES_OR_FOLDERS", readable=False, help="DICOM, PNG or JPEG.")

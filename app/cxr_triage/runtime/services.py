@@ -1,6 +1,6 @@
 """The one place that builds the service's parts from its settings, and starts and stops them.
 
-Nothing here knows of HTTP. The routes, the listeners and `cxr-triage check` all use the same `Services`.
+Nothing here knows of HTTP. The routes and the listeners use the same `Services`.
 """
 
 import logging
@@ -28,7 +28,7 @@ from cxr_triage.validation.monitoring.candidate import Candidate
 from cxr_triage.validation.monitoring.monitor import Monitor
 from cxr_triage.validation.monitoring.recorder import Recorder
 from cxr_triage.worklist.audit import AuditTrail, record_transition
-from cxr_triage.worklist.database import open_database
+from cxr_triage.worklist.database import describe_database, open_database
 from cxr_triage.worklist.listing import Listing
 from cxr_triage.worklist.outbox import Outbox
 from cxr_triage.worklist.repository import Repository
@@ -72,6 +72,7 @@ class Services:
         self._running = ExitStack()
 
     def __enter__(self) -> Self:
+        self._log_configuration()
         with ExitStack() as stack:
             stack.callback(self.engine.dispose)
             stack.callback(self.workers.close)
@@ -121,6 +122,26 @@ class Services:
         for listener in self.listeners(host):
             listener.start()
             self._running.callback(listener.stop)
+
+    def _log_configuration(self) -> None:
+        """Say what is really in use, so that a setting that did not take effect can be seen."""
+        for session in self.pipeline.sessions.values():
+            details = {
+                "model": session.manifest.name,
+                "version": session.manifest.version,
+                "provider": session.provider,
+                "default": session is self.pipeline.default,
+                "findings": [spec.name for spec in session.manifest.looks_for],
+            }
+            log.info("Model loaded", extra=details)
+        log.info("Database opened", extra={"address": describe_database(self.engine.url)})
+        for worker in self.delivery_workers:
+            details = {"destination": worker.destination.name, "address": worker.destination.address}
+            log.info("Sending results", extra=details)
+        if self.settings.shadow:
+            log.warning("Shadow mode is on: films are assessed and recorded, but no result is sent")
+        elif not self.delivery_workers:
+            log.info("No destination is set, so results stay in the worklist")
 
     def _assess_film(self, film: Film, *, task: Task | None = None, model: str | None = None) -> Assessment:
         with STAGE_SECONDS.labels("infer").time():

@@ -37,6 +37,7 @@ def open_database(url: str | None, *, data_dir: Path) -> sa.Engine:
 def check_database(url: str | None, *, data_dir: Path) -> str:
     """Say what state the database is in, without creating or migrating it, or raise a `SetupError`."""
     address = _address_of(url, data_dir)
+    name = describe_database(address)
     with _explaining_failure():
         if address.drivername == "sqlite":
             file = Path(str(address.database)).absolute()
@@ -45,17 +46,17 @@ def check_database(url: str | None, *, data_dir: Path) -> str:
             if not (folder.is_dir() and os.access(folder, os.W_OK) and os.access(existing[0], os.W_OK)):
                 raise OSError(f"{file} cannot be written")
             if not file.exists():
-                return "It does not exist yet, and `serve` will create it."
+                return f"{name} does not exist yet, and `serve` will create it."
         engine = _create_engine(address)
         try:
-            return "It is up to date." if _is_up_to_date(engine) else "`serve` will bring it up to date."
+            state = "is up to date" if _is_up_to_date(engine) else "opens, and `serve` will migrate it"
+            return f"{name} {state}."
         finally:
             engine.dispose()
 
 
-def describe_database(url: str | None, *, data_dir: Path) -> str:
+def describe_database(address: sa.URL) -> str:
     """Return the database's address, without its user, password or options."""
-    address = _address_of(url, data_dir)
     backend = address.get_backend_name()
     return str(sa.URL.create(backend, host=address.host, port=address.port, database=address.database))
 
