@@ -2,31 +2,35 @@
 
 import json
 import shutil
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import timm
 import torch
 import torchvision
+from torch.utils.data import default_collate
 
 from cxr_triage.errors import SetupError
-from cxr_triage.validation.catalog import read_catalog
+from cxr_triage.validation.catalog import read_catalog, select
 from cxr_triage.validation.catalog.pixels import load_films
 from cxr_triage_training.engine.config import (
     AutoencoderConfig,
+    ChexnetConfig,
     FewShotConfig,
     FineTuneConfig,
     SslConfig,
 )
 from cxr_triage_training.engine.runs import InitialWeights
 from cxr_triage_training.experiments import presets
-from cxr_triage_training.experiments.chexnet import chexnet_start
+from cxr_triage_training.experiments.chexnet import FindingsModule, load_chexnet
 from cxr_triage_training.experiments.presets import Preset
-from cxr_triage_training.experiments.report.parts import verdicts
-from cxr_triage_training.experiments.report.ssl_transfer import _beats
-from cxr_triage_training.experiments.scorer import Scorer
-from cxr_triage_training.models.encoder import standardise
+from cxr_triage_training.experiments.report.formatting import verdicts
+from cxr_triage_training.experiments.report.li_et_al import _beats
+from cxr_triage_training.experiments.scorer import EpochScorer
+from cxr_triage_training.experiments.ssl_transfer import Benchmark
+from cxr_triage_training.models.encoder import Encoder, standardise
 from cxr_triage_training.recipes.finetune import train_plain
 from tests.films import leg, png
 from tests.training.tiny import TINY_SSL, last_stage, run, shaded, write_catalog
@@ -36,6 +40,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 @pytest.fixture(autouse=True)
 def no_downloads(monkeypatch):
+    """Give every architecture random weights."""
     create = timm.create_model
     monkeypatch.setattr(
         timm, "create_model", lambda name, **options: create(name, **options | {"pretrained": False})
@@ -43,6 +48,7 @@ def no_downloads(monkeypatch):
 
 
 def results_in(folder, name):
+    """Read one experiment's results."""
     return json.loads((folder / "results.json").read_text())[name]
 
 
@@ -57,35 +63,103 @@ def test_the_first_papers_comparison_has_every_method_and_skips_what_is_finished
         backbones=(("ResNet18", "test_resnet"), ("DenseNet201", "test_efficientnet")),
     )
     monkeypatch.setitem(presets.SSL_TRANSFER, Preset.REDUCED, plan)
-    catalog, runs = write_catalog(tmp_path / "films", train=3, foreign=2), tmp_path / "runs"
+    catalog = write_catalog(tmp_path / "films", train=3, foreign=2)
+    runs = tmp_path / "runs"
     foreign = ("--foreign", catalog, "--foreign-only", "elsewhere")
     command = ("reproduce", "ssl-transfer", catalog, runs, *foreign)
     with pytest.raises(SetupError, match="No foreign film"):
         run(*command)
     run(*command, "--only", "home")
 
-    results, page = results_in(runs, "ssl-transfer"), (runs / "results.md").read_text()
+    results = results_in(runs, "ssl-transfer")
+    page = (runs / "results.md").read_text()
     assert len(results["methods"]) == 9
     assert all(sum(map(sum, shares["1%"]["confusion"])) == 8 for shares in results["methods"].values())
     assert results["backbones"]["ResNet18"] == results["methods"]["Transfer"]["100%"]
     assert last_stage(runs / "byol" / "labels-1")["data"]["films"] == 4
     assert "| PIRL-Jigsaw |" in page
-    assert "ImageNet weights alone" in page
+    assert "has seen no chest film" in page
     assert (runs / "figures" / "ssl-confusion.png").exists()
 
     shutil.rmtree(runs / "simclr" / "labels-1")
     assert run(*command, "--only", "home").count("Epoch 0:   0%") == 1
     assert results_in(runs, "ssl-transfer") == results
 
-    with pytest.raises(SetupError, match="not all, of ResNet18, DenseNet201"):
+    with pytest.raises(SetupError, match=r"named DenseNet\. There are: ResNet18, DenseNet201"):
         run(*command, "--only", "home", "--skip", "DenseNet")
     run(*command, "--only", "home", "--skip", "DenseNet201")
     assert [*results_in(runs, "ssl-transfer")["backbones"]] == ["ResNet18"]
     assert "| DenseNet201 | not run (0.927) |" in (runs / "results.md").read_text()
 
 
+def with_findings(catalog):
+    """Give a catalog's COVID films an effusion and its normal ones none. For the rest it is unknown."""
+    header, *rows = catalog.read_text().splitlines()
+    stated = {"covid": "1,0", "normal": "0,0"}
+    rows = [f"{row},{stated.get(row.split(',')[1], ',')}" for row in rows]
+    catalog.write_text("\n".join([f"{header},effusion,nodule", *rows]))
+    return catalog
+
+
+def test_single_backbones_are_added_to_earlier_results(tmp_path, monkeypatch):
+    plan = replace(
+        presets.SSL_TRANSFER[Preset.REDUCED],
+        fine_tuning=FineTuneConfig(epochs=1, size=32),
+        chexnet=ChexnetConfig(epochs=1, size=32),
+        shortest_epoch=8,
+        backbones=(("ResNet50", "test_resnet"), ("ResNet101", "test_resnet"), ("CheXNet", "test_resnet")),
+    )
+    monkeypatch.setitem(presets.SSL_TRANSFER, Preset.REDUCED, plan)
+    catalog = write_catalog(tmp_path / "films", train=3, foreign=2)
+    nih = with_findings(write_catalog(tmp_path / "nih", train=3))
+    runs = tmp_path / "runs"
+    films = (catalog, runs, "--only", "home", "--foreign", catalog, "--foreign-only", "elsewhere")
+    rows = ("--backbone", "ResNet101", "--from-scratch", "ResNet101", "--backbone", "CheXNet")
+    command = ("reproduce", "ssl-transfer", *films, *rows, "--report", tmp_path, "--chexnet-films")
+    with pytest.raises(SetupError, match="--report has none"):
+        run(*command, nih)
+    shutil.copy(DOCS / "results.json", tmp_path)
+    with pytest.raises(SetupError, match="other films or another preset"):
+        run(*command, nih)
+    with pytest.raises(SetupError, match="a column for each finding"):
+        run(*command, catalog)
+    with pytest.raises(SetupError, match="is a test or foreign film"):
+        run(*command, with_findings(catalog))
+    assert not runs.exists()
+
+    earlier = results_in(tmp_path, "ssl-transfer")
+    home, elsewhere = (select(read_catalog(catalog), only=[name]) for name in ("home", "elsewhere"))
+    earlier["data"] = Benchmark(home, elsewhere, 32).describe()
+    earlier["plan"] |= {"fine_tuning": asdict(plan.fine_tuning), "shortest_epoch": 8}
+    (tmp_path / "results.json").write_text(json.dumps({"ssl-transfer": earlier}))
+    run(*command, nih)
+
+    results = results_in(tmp_path, "ssl-transfer")
+    assert results["methods"] == earlier["methods"]
+    assert results["backbones"]["ResNet50"] == earlier["backbones"]["ResNet50"]
+    assert [np.sum(results["backbones"][name]["confusion"]) for name in ("ResNet101", "CheXNet")] == [8, 8]
+    assert sorted(folder.name for folder in runs.iterdir()) == ["chexnet", "resnet101"]
+    stages = json.loads((runs / "chexnet" / "labels-100" / "run.json").read_text())
+    assert [stage["stage"] for stage in stages] == ["start", "findings", "plain"]
+    assert stages[1]["data"]["labels"] == {"covid": 3, "normal": 3}
+    page = (tmp_path / "results.md").read_text()
+    assert "first trained on findings: effusion." in page
+    assert "**ResNet101 starts from random weights**" in page
+
+
+def test_chexnet_learns_nothing_from_a_finding_that_is_unknown(tmp_path):
+    films = read_catalog(with_findings(write_catalog(tmp_path, ["covid", "normal"], train=1, test=0)))
+    encoder = Encoder("test_resnet", pretrained=False)
+    module = FindingsModule(encoder, films, ["effusion", "pneumothorax"], ChexnetConfig(size=64))
+    batch = default_collate([module.example(index, np.random.default_rng(0)) for index in range(2)])
+    module.loss(batch).backward()
+    assert batch[1][:, 0].tolist() == [1, 0]
+    assert module.head.weight.grad.any(1).tolist() == [True, False]
+
+
 def test_the_papers_recipe_needs_its_own_encoder_and_says_what_that_saw(tmp_path):
-    catalog, out = write_catalog(tmp_path / "films", foreign=3), tmp_path / "recipe"
+    catalog = write_catalog(tmp_path / "films", foreign=3)
+    out = tmp_path / "recipe"
     run("train", "ssl", catalog, tmp_path / "cross", *TINY_SSL, "--epochs", "1")
     run("train", "ssl", catalog, tmp_path / "transfer", *TINY_SSL, "--epochs", "1", "--pretrained")
     films = (catalog, out, "--only", "home", "--foreign", catalog, "--foreign-only", "elsewhere")
@@ -94,7 +168,8 @@ def test_the_papers_recipe_needs_its_own_encoder_and_says_what_that_saw(tmp_path
         run(*command, tmp_path / "cross")
     run(*command, tmp_path / "transfer")
 
-    scores, page = results_in(out, "ssl-recipe")["scores"], (out / "results.md").read_text()
+    scores = results_in(out, "ssl-recipe")["scores"]
+    page = (out / "results.md").read_text()
     assert "| 19, with 3 of the foreign collection |" in page
     assert f"{scores['harmonic_mean'][0]:.3f} (0.985)" in page
     assert (out / "network.pt").exists()
@@ -113,7 +188,7 @@ def test_a_claim_is_judged_by_the_interval_over_the_test_films(rival, verdict):
 def test_scores_are_those_of_the_last_third_of_the_epochs(tmp_path):
     films = read_catalog(write_catalog(tmp_path, train=2, test=0))
     pixels = load_films([film.path for film in films], 32)
-    scorer = Scorer(tmp_path, pixels, [film.label for film in films], pixels[:2])
+    scorer = EpochScorer(tmp_path, pixels, [film.label for film in films], pixels[:2])
     train_plain(
         tmp_path, films, InitialWeights.of("test_resnet"), FineTuneConfig(epochs=6, size=32), [scorer]
     )
@@ -133,7 +208,8 @@ def test_the_second_papers_comparison_and_a_new_disease(tmp_path, monkeypatch):
         draws=2,
     )
     monkeypatch.setitem(presets.GENERATIVE_FSL, Preset.REDUCED, plan)
-    catalog, runs = write_catalog(tmp_path / "films", ["covid", "not_covid"], train=5), tmp_path / "runs"
+    catalog = write_catalog(tmp_path / "films", ["covid", "not_covid"], train=5)
+    runs = tmp_path / "runs"
     others = write_catalog(
         tmp_path / "others", ["normal", "measles"], val=3, draw=lambda kind, rng: shaded(rng, ill=kind)
     )
@@ -164,13 +240,13 @@ def test_chexnet_weights_give_the_features_that_they_give_in_torchvision(tmp_pat
     }
     torch.save({"state_dict": old_names}, tmp_path / "model.pth.tar")
     films = torch.randint(256, (1, 32, 32), dtype=torch.uint8)
-    ours = chexnet_start(tmp_path / "model.pth.tar").encoder().eval()(films)
+    ours = load_chexnet(tmp_path / "model.pth.tar").encoder().eval()(films)
     expected = theirs.features(standardise(films).expand(-1, 3, -1, -1)).relu()
     torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-3)
 
     (tmp_path / "other.pth").write_text("Not weights")
     with pytest.raises(SetupError, match="does not hold the weights"):
-        chexnet_start(tmp_path / "other.pth")
+        load_chexnet(tmp_path / "other.pth")
 
 
 def test_every_backbone_has_published_weights():

@@ -13,7 +13,7 @@ from cxr_triage.triage.pipeline import Pipeline
 from cxr_triage_training.data.sampling import EpochDataset
 from cxr_triage_training.engine.config import FewShotConfig
 from cxr_triage_training.models.network import Network
-from cxr_triage_training.recipes.fewshot.layers import TwoLayers
+from cxr_triage_training.recipes.fewshot.classifier import TwoLayers
 from tests import films
 from tests.training.tiny import last_stage, made_up_film, run, shaded, write_catalog
 
@@ -22,8 +22,10 @@ LABELS = ("measles", "mumps", "rubella")
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
+    """Train both stages and export the result, once for all tests."""
     folder = tmp_path_factory.mktemp("few-shot")
-    catalog, small = write_catalog(folder / "films", LABELS, train=6), ("--size", "64", "--batch-size", "6")
+    catalog = write_catalog(folder / "films", LABELS, train=6)
+    small = ("--size", "64", "--batch-size", "6")
     run("train", "autoencoder", catalog, folder / "first", *small, "--epochs", "2")
     run("train", "few-shot", catalog, folder / "second", *small, "--start", folder / "first", "--shots", "4")
     run("export", catalog, folder / "second", folder / "bundle")
@@ -31,7 +33,8 @@ def folder(tmp_path_factory):
 
 
 def test_the_classes_come_from_the_data_and_are_learned(folder):
-    session, rng = Session(Bundle.open(folder / "bundle"), device="cpu"), np.random.default_rng(1)
+    session = Session(Bundle.open(folder / "bundle"), device="cpu")
+    rng = np.random.default_rng(1)
     answers = [session.run(made_up_film(kind, rng))["logits"].argmax() for kind in range(3)]
     assert tuple(session.manifest.labels[answer] for answer in answers) == LABELS
     assert last_stage(folder / "second")["data"]["labels"] == dict.fromkeys(LABELS, 4)
@@ -68,16 +71,16 @@ def test_heatmaps_match_the_grad_cam_package(folder):
 
 def test_two_layers_fold_into_one_with_the_same_logits():
     features = torch.rand(6, 50, generator=torch.Generator().manual_seed(0)) * 3
-    stage = TwoLayers(features, [0, 1, 2, 0, 1, 2], FewShotConfig())
+    module = TwoLayers(features, [0, 1, 2, 0, 1, 2], FewShotConfig())
     torch.testing.assert_close(
-        torch.nn.functional.linear(features, **stage.folded()), stage.layers(stage.features)
+        torch.nn.functional.linear(features, **module.folded()), module.layers(module.features)
     )
 
 
 @pytest.mark.parametrize(("balanced", "rare"), [(True, 20), (False, 4)])
 def test_weighted_sampling_evens_the_classes(balanced, rare):
-    stage = TwoLayers(torch.eye(40), [0] * 36 + [1] * 4, FewShotConfig(balanced=balanced))
-    draws = EpochDataset(stage.example, films=40, count=40, seed=(0, 0), weights=stage.weights)
+    module = TwoLayers(torch.eye(40), [0] * 36 + [1] * 4, FewShotConfig(balanced=balanced))
+    draws = EpochDataset(module.example, films=40, count=40, seed=(0, 0), weights=module.weights)
     assert sum(target for _, target in draws) == rare
 
 

@@ -18,10 +18,12 @@ from tests.training.tiny import TINY, TINY_SSL, last_stage, run, write_catalog
 
 @pytest.fixture(scope="module")
 def catalog(tmp_path_factory):
+    """Write the films that these tests share."""
     return write_catalog(tmp_path_factory.mktemp("films"), val=10, foreign=2)
 
 
 def weights(folder):
+    """Load the weights of a run's encoder."""
     return Encoder.load(folder / "encoder.pt").state_dict()
 
 
@@ -29,6 +31,21 @@ def test_every_layer_of_a_random_encoder_learns_from_the_first_step():
     encoder = Encoder("test_resnet", pretrained=False)
     encoder(torch.randint(256, (2, 64, 64))).square().mean().backward()
     assert all(parameter.grad.any() for parameter in encoder.parameters())
+
+
+@pytest.mark.parametrize(("has_bfloat16", "expected"), [(False, torch.float32), (True, torch.bfloat16)])
+def test_a_cpu_trains_in_bfloat16_only_if_it_has_it(catalog, tmp_path, monkeypatch, has_bfloat16, expected):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_bfloat16)
+    computed = set()
+
+    def note_type(layer, given, made):
+        if isinstance(layer, torch.nn.Conv2d):
+            computed.add(made.dtype)
+
+    with torch.nn.modules.module.register_module_forward_hook(note_type):
+        run("train", "plain", catalog, tmp_path, *TINY, "--epochs", "1", "--size", "64")
+    assert computed == {expected}
 
 
 def test_a_folder_that_cannot_be_written_is_named(catalog):

@@ -12,31 +12,39 @@ from cxr_triage.imaging import square
 from cxr_triage_training.engine.config import SslConfig
 from cxr_triage_training.engine.trainer import fit
 from cxr_triage_training.models.encoder import Encoder
-from cxr_triage_training.recipes.ssl import MethodName, pirl, simclr
-from cxr_triage_training.recipes.ssl.byol import byol_loss
-from cxr_triage_training.recipes.ssl.cross import cross_loss
+from cxr_triage_training.recipes.ssl import MethodName, pirl
 from cxr_triage_training.recipes.ssl.recipe import METHODS
-from cxr_triage_training.recipes.ssl.simsiam import simsiam_loss
+from cxr_triage_training.recipes.ssl.siamese import (
+    SIMCLR_TEMPERATURE,
+    byol_loss,
+    cross_loss,
+    simclr_loss,
+    simsiam_loss,
+)
 
-SCHEDULE = SslConfig(epochs=1, batch_size=4, view_size=72, hidden_size=16, projection_size=8)
+CONFIG = SslConfig(epochs=1, batch_size=4, view_size=72, hidden_size=16, projection_size=8)
 
 
 def vectors(count):
+    """Return so many batches of five random vectors."""
     return list(torch.randn(count, 5, 7, generator=torch.Generator().manual_seed(0)))
 
 
 def cosine(a, b):
+    """Return the cosine of the angle between two vectors."""
     return float(a @ b / a.norm() / b.norm())
 
 
 def distance(a, b):
+    """Return the squared distance between two vectors, once each has length one."""
     return float((a / a.norm() - b / b.norm()).square().sum())
 
 
 def method(name):
+    """Build a method on a tiny encoder and eight films of noise."""
     torch.manual_seed(0)
     films = np.random.default_rng(0).integers(256, size=(8, 64, 64), dtype=np.uint8)
-    return METHODS[name](Encoder("test_resnet", pretrained=False), films, SCHEDULE)
+    return METHODS[name](Encoder("test_resnet", pretrained=False), films, CONFIG)
 
 
 def test_cross_adds_the_distance_between_views_to_that_between_networks():
@@ -63,14 +71,15 @@ def test_simsiam_is_the_negative_cosine_and_stops_the_gradient():
 def test_simclr_picks_each_views_twin_out_of_the_batch():
     first, second = vectors(2)
     views = [*first, *second]
-    odds = [[math.exp(cosine(a, b) / simclr.TEMPERATURE) * (a is not b) for b in views] for a in views]
+    odds = [[math.exp(cosine(a, b) / SIMCLR_TEMPERATURE) * (a is not b) for b in views] for a in views]
     expected = np.mean([-math.log(row[(i + 5) % 10] / sum(row)) for i, row in enumerate(odds)])
-    assert simclr.simclr_loss(first, second).item() == pytest.approx(expected, rel=1e-5)
+    assert simclr_loss(first, second).item() == pytest.approx(expected, rel=1e-5)
 
 
 def test_pirl_is_noise_contrastive_estimation_against_the_memory():
     queries, memory = map(normalize, vectors(2))
-    indices, costs = [3, 0, 4, 1, 2], []
+    indices = [3, 0, 4, 1, 2]
+    costs = []
     for query, own in zip(queries, indices, strict=True):
         odds = [math.exp(cosine(query, kept) / pirl.TEMPERATURE) for kept in memory]
         negatives = odds[:own] + odds[own + 1 :]
@@ -82,11 +91,12 @@ def test_pirl_is_noise_contrastive_estimation_against_the_memory():
 
 @pytest.mark.parametrize("name", [MethodName.CROSS, MethodName.BYOL])
 def test_the_target_is_a_moving_average_and_gets_no_gradient(name):
-    stage = method(name)
-    online, target = next(stage.online.parameters()), next(stage.target.parameters())
+    module = method(name)
+    online = next(module.online.parameters())
+    target = next(module.target.parameters())
     online.data += 1
     expected = 0.996 * target + 0.004 * online
-    stage.loss([torch.from_numpy(stage.films)] * 2).backward()
+    module.loss([torch.from_numpy(module.films)] * 2).backward()
     torch.testing.assert_close(target, expected)
     assert target.grad is None
 
@@ -100,13 +110,14 @@ def test_a_jigsaw_has_one_patch_from_each_cell_in_a_new_order():
 
 @pytest.mark.filterwarnings("ignore")
 def test_pirl_starts_from_each_films_own_features_and_remembers_what_it_sees():
-    stage, memories = method(MethodName.PIRL_ROTATION), []
-    first = np.stack([square(film, 72) for film in stage.films[:4]])
-    expected = normalize(stage.online(torch.from_numpy(first))).detach()
+    module = method(MethodName.PIRL_ROTATION)
+    memories = []
+    first = np.stack([square(film, 72) for film in module.films[:4]])
+    expected = normalize(module.online(torch.from_numpy(first))).detach()
     fit(
-        stage,
-        callbacks=[LambdaCallback(on_train_batch_start=lambda *_: memories.append(stage.memory.clone()))],
+        module,
+        callbacks=[LambdaCallback(on_train_batch_start=lambda *_: memories.append(module.memory.clone()))],
     )
     torch.testing.assert_close(memories[0][:4], expected, atol=0.03, rtol=0)
-    assert (stage.memory != memories[0]).any(1).all()
-    torch.testing.assert_close(stage.memory.norm(dim=1), torch.ones(8))
+    assert (module.memory != memories[0]).any(1).all()
+    torch.testing.assert_close(module.memory.norm(dim=1), torch.ones(8))

@@ -1,1 +1,1 @@
-"""Turns labelled films into model bundles."""
+"""This package turns labelled films into model bundles."""

@@ -1,4 +1,4 @@
-"""The training commands. Each imports what it needs when it runs, so that the others start quickly."""
+"""These are the training commands. Each imports what it needs when it runs, so the others start quickly."""
 
 from typer import Typer
 

@@ -1,4 +1,4 @@
-"""What the training commands share: their arguments, and schedules spelt out as options."""
+"""The training commands share these arguments, and turn their configurations into options."""
 
 import functools
 import inspect
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 from typer import Argument, BadParameter, Option
 
-from cxr_triage.cli.options import file_errors
+from cxr_triage.errors import file_errors
 
 if TYPE_CHECKING:
     from cxr_triage.validation.catalog import Record
@@ -44,6 +44,7 @@ Without = Annotated[list[str] | None, Option(help="Leave out this collection, si
 def read_training_films(
     catalog: Path, only: list[str] | None, without: list[str] | None = None, *, make_splits: bool = True
 ) -> "list[Record]":
+    """Read a catalog, and return the chosen films of its train split."""
     from cxr_triage.validation.catalog import read_catalog
     from cxr_triage.validation.catalog.selection import training_films
 
@@ -51,7 +52,7 @@ def read_training_films(
 
 
 def training_command(function: Callable[..., None]) -> Callable[..., None]:
-    """Gives each field of a dataclass parameter an option of its own, and keeps the libraries quiet."""
+    """Give each field of a dataclass parameter an option of its own, and keep the libraries quiet."""
     parameters = inspect.signature(function).parameters.values()
     groups: dict[str, Any] = {p.name: p.annotation for p in parameters if is_dataclass(p.annotation)}
 
@@ -71,7 +72,7 @@ def training_command(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def _options(group: Any) -> Iterator[inspect.Parameter]:
-    """A subclass that only changes a field's default keeps the help and limits that its base gave."""
+    """Yield an option for each field. A subclass that changes a default keeps the help and limits."""
     described = {
         name: get_args(hint)
         for base in reversed(group.__mro__)
@@ -82,7 +83,8 @@ def _options(group: Any) -> Iterator[inspect.Parameter]:
         kind, option = described.get(field.name, (field.type, Option()))
         default = field.default
         if isinstance(default, tuple):  # Typer repeats an option only for a list.
-            kind, default = list[get_args(kind)[0]], list(default)  # type: ignore[misc]
+            kind = list[get_args(kind)[0]]  # type: ignore[misc]
+            default = list(default)
         annotation: Any = Annotated[kind, option]
         yield inspect.Parameter(
             field.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation

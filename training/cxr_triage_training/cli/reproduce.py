@@ -1,4 +1,4 @@
-"""`cxr-triage reproduce`: one command an experiment."""
+"""`cxr-triage reproduce` has one command for each experiment."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -19,6 +19,7 @@ Foreign = Annotated[Path, Option(exists=True, help="A catalog of another hospita
 Report = Annotated[
     Path | None, Option(file_okay=False, help="The folder for results.md.", show_default="that of the runs")
 ]
+PresetOption = Annotated[Preset, Option(help="Train as long as the paper did, or briefly enough for a CPU.")]
 
 reproduce = Typer(help="Run a comparison and write its tables and figures.", no_args_is_help=True)
 
@@ -33,18 +34,39 @@ def ssl_transfer(
     foreign: Foreign,
     foreign_only: Only = None,
     chexnet: Annotated[Path | None, Option(exists=True, dir_okay=False, help="CheXNet's weights.")] = None,
+    chexnet_films: Annotated[
+        Path | None, Option(exists=True, help="A catalog with findings, to pre-train CheXNet on instead.")
+    ] = None,
+    chexnet_only: Only = None,
+    backbone: Annotated[
+        list[str] | None, Option(help="Run just this backbone, and add it to the results. Repeatable.")
+    ] = None,
     skip: Annotated[
         list[str] | None, Option(help="Leave out a backbone, such as ResNet101. Repeatable.")
     ] = None,
-    preset: Preset = Preset.REDUCED,
+    from_scratch: Annotated[
+        list[str] | None, Option(help="Start this backbone from random weights. Repeatable.")
+    ] = None,
+    preset: PresetOption = Preset.REDUCED,
     report: Report = None,
 ) -> None:
-    """Li et al.: nine methods at four shares of the labels, and six backbones. It takes hours."""
-    films, plan = _read(catalog, only), SSL_TRANSFER[preset].without(skip or [])
+    """Run the comparison of Li et al.: nine methods at four shares of the labels, and six backbones."""
+    if chexnet and chexnet_films:
+        raise SetupError("bad_option", "Give CheXNet its weights or films to learn them from, not both.")
+    if chexnet_only and not chexnet_films:
+        raise SetupError("bad_option", "--chexnet-only chooses among the films of --chexnet-films.")
+    plan = SSL_TRANSFER[preset].choose(only=backbone or [], skip=skip or [], from_scratch=from_scratch or [])
+    films = _read(catalog, only)
     others = _read_foreign(foreign, foreign_only, films)
-    from cxr_triage_training.experiments.ssl_transfer import compare_ssl_transfer
+    source = read_training_films(chexnet_films, chexnet_only) if chexnet_films else chexnet
+    from cxr_triage_training.experiments.report import read_results
+    from cxr_triage_training.experiments.ssl_transfer import Comparison
 
-    results = compare_ssl_transfer(runs, films, others, plan, chexnet=chexnet, announce=_say)
+    comparison = Comparison(runs, films, others, plan, chexnet=source, announce=_say)
+    if backbone:
+        results = comparison.add_backbones(read_results(report or runs).get("ssl-transfer"))
+    else:
+        results = comparison.run()
     _publish(report or runs, {"ssl-transfer": results})
 
 
@@ -61,7 +83,7 @@ def ssl_recipe(
     report: Report = None,
     config: FineTuneConfig,
 ) -> None:
-    """Li et al.'s own method alone: fine-tune a self-supervised encoder, and score it as they do."""
+    """Run the method of Li et al. alone: fine-tune a self-supervised encoder, and score it as they do."""
     films = _read(catalog, only)
     others = _read_foreign(foreign, foreign_only, films)
     from cxr_triage_training.engine.runs import InitialWeights
@@ -80,11 +102,12 @@ def generative_fsl(
     unlabelled_only: Only = None,
     foreign: Foreign,
     foreign_only: Only = None,
-    preset: Preset = Preset.REDUCED,
+    preset: PresetOption = Preset.REDUCED,
     report: Report = None,
 ) -> None:
-    """Kadam and Vaidya: all shots, 84, 20 and 10, against Deep-COVID."""
-    films, source = _read(catalog, None), read_training_films(unlabelled, unlabelled_only)
+    """Run the comparison of Kadam and Vaidya: all shots, 84, 20 and 10, against Deep-COVID."""
+    films = _read(catalog, None)
+    source = read_training_films(unlabelled, unlabelled_only)
     others = _read_foreign(foreign, foreign_only, films)
     from cxr_triage_training.experiments.generative_fsl import compare_generative_fsl
 
@@ -100,11 +123,12 @@ def new_disease(
     disease: Annotated[str, Option(help="The collection, site or label of the films with the disease.")],
     autoencoder: Annotated[Path, Option(exists=True, help="A finished `train autoencoder` run.")],
     shots: Annotated[int, Option(min=1, help="Films of each class.")] = 10,
-    draws: Annotated[int, Option(min=2)] = 10,
+    draws: Annotated[int, Option(min=2, help="How often the films are drawn anew.")] = 10,
     report: Annotated[Path, Option(file_okay=False, help="The folder for results.md.")],
 ) -> None:
-    """One disease against all other films from a few shots: as `teach` does it, and on the autoencoder."""
-    films, base = _read(catalog, None), default_bundle()
+    """Learn one disease from a few films, as `teach` does and on the autoencoder, and compare the two."""
+    films = _read(catalog, None)
+    base = default_bundle()
     from cxr_triage_training.experiments.new_disease import compare_encoders
 
     results = compare_encoders(films, disease, base, autoencoder, shots=shots, draws=draws, announce=_say)
@@ -113,7 +137,9 @@ def new_disease(
 
 @reproduce.command()
 @training_command
-def report(folder: Annotated[Path, Argument(exists=True, file_okay=False)]) -> None:
+def report(
+    folder: Annotated[Path, Argument(exists=True, file_okay=False, help="It holds results.json.")],
+) -> None:
     """Write results.md and its figures again, from the results.json in a folder."""
     _publish(folder, {})
 
@@ -128,7 +154,8 @@ def _read(catalog: Path, only: list[str] | None) -> "list[Record]":
 def _read_foreign(catalog: Path, only: list[str] | None, own: "list[Record]") -> "list[Record]":
     from cxr_triage.inference.manifest import COVID
 
-    films, seen = _read(catalog, only), {film.path.resolve() for film in own}
+    films = _read(catalog, only)
+    seen = {film.path.resolve() for film in own}
     if any(film.label == COVID or film.path.resolve() in seen for film in films):
         message = "No foreign film may show COVID or be among the others. Narrow --only or --foreign-only."
         raise SetupError("bad_option", message)

@@ -1,4 +1,4 @@
-"""`cxr-triage train`: one command a stage."""
+"""`cxr-triage train` has one command for each stage."""
 
 from pathlib import Path
 from typing import Annotated
@@ -34,7 +34,7 @@ def ssl(
     catalog: Catalog,
     run: RunFolder,
     *,
-    method: MethodName = MethodName.CROSS,
+    method: Annotated[MethodName, Option(help="The self-supervised method.")] = MethodName.CROSS,
     start: StartFrom = RESNET50,
     pretrained: Pretrained = True,
     only: Only = None,
@@ -130,8 +130,7 @@ def few_shot(
     """Train two linear layers on the autoencoder's frozen encoder."""
     films = read_training_films(catalog, only, without, make_splits=False)
     from cxr_triage_training.engine.runs import InitialWeights
-    from cxr_triage_training.recipes.fewshot.classifier import train_few_shot
-    from cxr_triage_training.recipes.fewshot.frozen import Frozen
+    from cxr_triage_training.recipes.fewshot.classifier import FrozenEncoder, train_few_shot
 
-    train_few_shot(run, films, Frozen(InitialWeights.of(start), config.size), config)
+    train_few_shot(run, films, FrozenEncoder(InitialWeights.of(start), config.size), config)
     echo(f"{run} is finished and ready to export.")

@@ -1,1 +1,1 @@
-"""The random views that training draws from films."""
+"""This package chooses the films of an epoch, and makes random views of them."""

@@ -1,4 +1,4 @@
-"""An epoch as a list of seeded draws, so that a resumed run sees what an unbroken one would."""
+"""An epoch is a list of seeded draws, so that a resumed run sees what an unbroken one would."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 Example = Callable[[int, np.random.Generator], Any]
+"""This makes a training example from a film's index and a source of randomness."""
 
 
 class EpochDataset(Dataset[Any]):
-    """`count` examples: shuffled passes over the films, or picks in proportion to `weights`."""
+    """One epoch of `count` examples: shuffled passes over the films, or picks in proportion to `weights`."""
 
     def __init__(
         self,
@@ -22,7 +23,8 @@ class EpochDataset(Dataset[Any]):
         seed: tuple[int, int],
         weights: NDArray[np.float64] | None = None,
     ) -> None:
-        self.example, self.seed = example, seed
+        self.example = example
+        self.seed = seed
         rng = np.random.default_rng(seed)
         shares = np.cumsum(np.ones(films) if weights is None else weights)
         # Evenly spaced picks give each film its expected number of turns, to within one.

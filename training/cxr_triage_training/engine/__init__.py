@@ -1,1 +1,1 @@
-"""The training loop, its schedules and its run folders."""
+"""The engine is what every recipe shares: its configuration, its training loop and its run folder."""

@@ -14,11 +14,13 @@ from cxr_triage.errors import SetupError
 from cxr_triage.validation.catalog import Record
 from cxr_triage.validation.catalog.selection import describe
 from cxr_triage_training.engine.config import TrainConfig
-from cxr_triage_training.engine.trainer import CHECKPOINT, is_first_process, write_whole
+from cxr_triage_training.engine.trainer import CHECKPOINT, is_first_process, write_atomically
 from cxr_triage_training.models.encoder import Encoder
 from cxr_triage_training.models.network import Network
 
-RECORD, ENCODER, NETWORK = "run.json", "encoder.pt", "network.pt"
+RECORD = "run.json"
+ENCODER = "encoder.pt"
+NETWORK = "network.pt"
 
 History = list[dict[str, Any]]
 """The stages that made some weights, first to last. It names no path, since manifests publish it."""
@@ -26,16 +28,17 @@ History = list[dict[str, Any]]
 
 @dataclass(frozen=True)
 class InitialWeights:
-    """The encoder that a stage begins with."""
+    """These are the weights that a stage begins with, and the record of how they were made."""
 
     history: History
     encoder: Callable[[], Encoder]
+    """This builds the encoder, which may mean a download, so a finished run never calls it."""
     network: Network | None = None
     """The whole classifier, if the encoder is that of a finished one."""
 
     @classmethod
     def of(cls, source: str | Path, *, pretrained: bool = True) -> Self:
-        """`source` is a finished run, an encoder file, or a timm architecture."""
+        """Find the weights that `source` names: a finished run, an encoder file, or a timm architecture."""
         if pretrained and (Path(source) / NETWORK).is_file():
             network, training = Network.load(Path(source) / NETWORK)
             return cls(training["stages"], network.encoder.train, network.train())
@@ -55,7 +58,11 @@ class InitialWeights:
 
 
 class Run:
-    """Opening one seeds the process, and refuses a folder that was begun with other options or films."""
+    """One stage of training, in its folder.
+
+    Opening a run seeds the process, and refuses a folder that was begun with other options or films.
+    `more` is recorded beside the options.
+    """
 
     def __init__(
         self,
@@ -67,40 +74,47 @@ class Run:
         **more: Any,
     ) -> None:
         last = {"stage": stage, **more, "schedule": asdict(config), "data": describe(films)}
-        self.folder, self.history = folder, json.loads(json.dumps([*start.history, last]))
+        self.folder = folder
+        self.history = json.loads(json.dumps([*start.history, last]))
         record = folder / RECORD
         if record.exists() and any(folder.glob("*pt")):
             if changes := "; ".join(_changes(_read(record), self.history)):
                 message = f"{folder} was begun with other options ({changes}). Use those, or a new folder."
                 raise SetupError("changed_run", message)
         else:
-            write_once(record, lambda path: path.write_text(json.dumps(self.history, indent=2), "utf-8"))
+            write_on_first_process(
+                record, lambda path: path.write_text(json.dumps(self.history, indent=2), "utf-8")
+            )
         lightning.seed_everything(config.seed, verbose=False)
 
     @property
     def finished(self) -> bool:
+        """Whether the run has left its encoder or its network."""
         return (self.folder / ENCODER).exists() or (self.folder / NETWORK).exists()
 
     def finish_encoder(self, encoder: Encoder) -> None:
+        """End the run by saving an encoder."""
         self._finish(ENCODER, encoder.save)
 
     def finish_network(self, network: Network) -> None:
+        """End the run by saving a whole classifier."""
         self._finish(NETWORK, lambda path: network.save(path, {"stages": self.history}))
 
     def _finish(self, name: str, save: Callable[[Path], object]) -> None:
-        write_once(self.folder / name, save)
+        write_on_first_process(self.folder / name, save)
         (self.folder / CHECKPOINT).unlink(missing_ok=True)
 
 
-def write_once(path: Path, write: Callable[[Path], object]) -> None:
-    """One process of a distributed run writes, and the rest wait."""
+def write_on_first_process(path: Path, write: Callable[[Path], object]) -> None:
+    """Write a file once in a distributed run. The other processes wait for it."""
     if is_first_process():
-        write_whole(path, write)
+        write_atomically(path, write)
     if torch.distributed.is_initialized():
         torch.distributed.barrier()
 
 
 def checksum(file: Path) -> str:
+    """Return a file's SHA-256, by which a history names weights that came from outside."""
     return f"sha256:{hashlib.sha256(file.read_bytes()).hexdigest()}"
 
 
@@ -117,6 +131,7 @@ def _read(record: Path) -> History:
 
 
 def _changes(before: History, now: History) -> Iterator[str]:
+    """Name each way in which a command differs from the one that began the run."""
     if before[:-1] != now[:-1]:
         yield "another start"
     old, new = ({**stage, **stage["schedule"], "schedule": None} for stage in (before[-1], now[-1]))

@@ -1,1 +1,1 @@
-"""Both papers' comparisons, run again."""
+"""The experiments run both papers' comparisons again."""

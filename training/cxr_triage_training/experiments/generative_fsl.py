@@ -1,4 +1,4 @@
-"""The comparisons of Kadam and Vaidya: all films or a few of each class, against Deep-COVID."""
+"""Kadam and Vaidya compare their method, on all films or a few of each class, with Deep-COVID."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -18,11 +18,17 @@ from cxr_triage_training.engine.config import FewShotConfig
 from cxr_triage_training.engine.runs import InitialWeights
 from cxr_triage_training.experiments.presets import GenerativeFslPlan
 from cxr_triage_training.recipes.fewshot.autoencoder import train_autoencoder
-from cxr_triage_training.recipes.fewshot.classifier import draw_shots, train_few_shot
-from cxr_triage_training.recipes.fewshot.frozen import Frozen
-from cxr_triage_training.recipes.fewshot.layers import OneLayer, TwoLayers
+from cxr_triage_training.recipes.fewshot.classifier import (
+    FrozenEncoder,
+    OneLayer,
+    TwoLayers,
+    draw_shots,
+    train_few_shot,
+)
 
 PAPER_MIX = (100, 3000)
+"""The paper's test set has this many COVID films, and this many others."""
+
 THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
@@ -35,17 +41,21 @@ def compare_generative_fsl(
     *,
     announce: Callable[[str], None],
 ) -> dict[str, Any]:
-    train, test = training_films(films), select(films, splits=["test"])
+    """Train the autoencoder and every classifier into `folder`, and return their scores."""
+    train = training_films(films)
+    test = select(films, splits=["test"])
     if any({film.label for film in part} != {COVID, NOT_COVID} for part in (train, test)):
         raise SetupError("wrong_classes", f"The train and test films must be of {COVID} and {NOT_COVID}.")
     draw_shots(train, max(plan.fewer_shots), 0)  # Too few films are refused now, not after the long stage.
     announce("The autoencoder")
     train_autoencoder(folder / "autoencoder", unlabelled, plan.autoencoder)
-    generative = Frozen(InitialWeights.of(folder / "autoencoder"), plan.classifier.size), TwoLayers
-    baseline = Frozen(InitialWeights.of(plan.baseline_architecture), plan.baseline.size), OneLayer
+    generative = FrozenEncoder(InitialWeights.of(folder / "autoencoder"), plan.classifier.size), TwoLayers
+    baseline = FrozenEncoder(InitialWeights.of(plan.baseline_architecture), plan.baseline.size), OneLayer
     ill = np.array([film.label == COVID for film in test])
 
-    def run(name: str, config: FewShotConfig, frozen: Frozen, layers: type[OneLayer]) -> dict[str, Any]:
+    def run(
+        name: str, config: FewShotConfig, frozen: FrozenEncoder, layers: type[OneLayer]
+    ) -> dict[str, Any]:
         announce(name)
         network = train_few_shot(folder / name, train, frozen, config, layers)
         return _scores(ill, *(frozen.probabilities(network, part, COVID) for part in (test, foreign)))
@@ -68,7 +78,7 @@ def compare_generative_fsl(
 
 
 def _scores(ill: Array, covid: Array, foreign_covid: Array) -> dict[str, Any]:
-    """Each measure with its interval, and sensitivity and specificity at each threshold."""
+    """Compute each measure with its interval, and sensitivity and specificity at each threshold."""
     matrices = {threshold: statistics.confusion(~ill, covid < threshold, 2) for threshold in THRESHOLDS}
     measures: dict[str, Callable[[Array], Array]] = {
         "sensitivity": statistics.sensitivity,

@@ -1,4 +1,4 @@
-"""A new disease from ten films a class: the default model's encoder beside the autoencoder's."""
+"""This experiment learns a new disease from a few films, on the default encoder and on the autoencoder."""
 
 import tempfile
 from collections.abc import Callable, Sequence
@@ -18,11 +18,12 @@ from cxr_triage.validation.catalog.selection import describe, stratified
 from cxr_triage.validation.statistics import Array
 from cxr_triage_training.engine.config import FewShotConfig
 from cxr_triage_training.engine.runs import InitialWeights
-from cxr_triage_training.recipes.fewshot.classifier import draw_shots, train_few_shot
-from cxr_triage_training.recipes.fewshot.frozen import Frozen
+from cxr_triage_training.recipes.fewshot.classifier import FrozenEncoder, draw_shots, train_few_shot
 from cxr_triage_training.recipes.fewshot.probe import encode, fit_probe
 
-_DISEASE, _REST, _MOST_OF_A_LABEL = "disease", "rest", 100
+_DISEASE = "disease"
+_REST = "rest"
+_MOST_OF_A_LABEL = 100
 
 
 def compare_encoders(
@@ -35,7 +36,10 @@ def compare_encoders(
     draws: int,
     announce: Callable[[str], None],
 ) -> dict[str, Any]:
-    """The shots come from `val`, since a user's films are new to the encoder too."""
+    """Score both encoders over several draws of the shots.
+
+    The shots come from `val`, since a user's films are new to the encoder too.
+    """
     start = InitialWeights.of(autoencoder)
     if (stage := start.history[-1])["stage"] != "autoencoder":
         raise SetupError("bad_option", f"{autoencoder} is not a run of `train autoencoder`.")
@@ -54,7 +58,7 @@ def compare_encoders(
     lessons = [draw_shots(val, shots, seed) for seed in range(draws)]
     abnormal = ill | np.array([film.label != NORMAL for film in test])
 
-    frozen = Frozen(start, config.size)
+    frozen = FrozenEncoder(start, config.size)
 
     def features(films: Sequence[Record]) -> Array:
         return np.stack([passed[film.path] for film in films])
@@ -70,7 +74,9 @@ def compare_encoders(
             measures["auc_among_abnormal"] = statistics.auc(ill[abnormal], chances[abnormal]).value
         return measures
 
-    test_features, probed, generative = torch.from_numpy(features(test)), [], []
+    test_features = torch.from_numpy(features(test))
+    probed = []
+    generative = []
     for seed, drawn in enumerate(lessons):
         announce(f"Draw {seed + 1} of {draws}")
         probe = fit_probe(features(drawn), np.array([film.label == _DISEASE for film in drawn], int))

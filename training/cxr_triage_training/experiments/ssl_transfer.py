@@ -1,4 +1,4 @@
-"""The comparisons of Li et al.: nine methods at four shares of the labels, and six backbones."""
+"""Li et al. compare nine methods at four shares of the labels, and six backbones."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
@@ -12,14 +12,15 @@ from cxr_triage.validation.catalog.pixels import load_films
 from cxr_triage.validation.catalog.selection import describe, training_films
 from cxr_triage_training.engine.config import FineTuneConfig
 from cxr_triage_training.engine.runs import InitialWeights
-from cxr_triage_training.experiments.chexnet import chexnet_start
-from cxr_triage_training.experiments.presets import SslTransferPlan
-from cxr_triage_training.experiments.scorer import Scorer
+from cxr_triage_training.experiments.chexnet import learnable_findings, load_chexnet, train_chexnet
+from cxr_triage_training.experiments.presets import CHEXNET, SslTransferPlan
+from cxr_triage_training.experiments.scorer import EpochScorer
 from cxr_triage_training.recipes.finetune import fully_labelled, train_plain
 from cxr_triage_training.recipes.ssl import MethodName
 from cxr_triage_training.recipes.ssl.recipe import train_ssl
 
-METHODS = {  # Whether each starts from ImageNet, and its self-supervised stage.
+# Each method starts from ImageNet weights or not, and may have a self-supervised stage.
+METHODS = {
     "SSL transfer": (True, MethodName.CROSS),
     "Transfer": (True, None),
     "Cross": (False, MethodName.CROSS),
@@ -32,26 +33,35 @@ METHODS = {  # Whether each starts from ImageNet, and its self-supervised stage.
 }
 
 
-class Bench:
-    """The films on which every method is fine-tuned and scored, the last at `size` pixels a side."""
+class Benchmark:
+    """These are the films on which every method is fine-tuned and scored, at `size` pixels a side."""
 
     def __init__(self, films: Sequence[Record], foreign: Sequence[Record], size: int) -> None:
         films = fully_labelled(films)
-        self.train, self.test, self.foreign = training_films(films), select(films, splits=["test"]), foreign
+        self.train = training_films(films)
+        self.test = select(films, splits=["test"])
+        self.foreign = foreign
         if any({film.label for film in part} != set(FOUR_CLASSES) for part in (self.train, self.test)):
             message = f"The train and test films must be of {', '.join(FOUR_CLASSES)}."
             raise SetupError("wrong_classes", message)
-        self.test_pixels, self.foreign_pixels = (
-            load_films([film.path for film in part], size) for part in (self.test, foreign)
-        )
+        self.test_pixels = load_films([film.path for film in self.test], size)
+        self.foreign_pixels = load_films([film.path for film in foreign], size)
 
     def fine_tune(self, run: Path, start: InitialWeights, config: FineTuneConfig) -> dict[str, Any]:
-        scorer = Scorer(run, self.test_pixels, [film.label for film in self.test], self.foreign_pixels)
+        """Fine-tune from `start` into the folder `run`, and return the scores."""
+        scorer = EpochScorer(run, self.test_pixels, [film.label for film in self.test], self.foreign_pixels)
         scored_on = describe([*self.test, *self.foreign])["listing"]
         train_plain(run, self.train, start, config, [scorer], scored_on=scored_on)
         return scorer.summary()
 
+    def check_unseen(self, films: Sequence[Record]) -> None:
+        """Refuse to train on a film that methods are scored on."""
+        scored = {film.path.resolve() for film in (*self.test, *self.foreign)}
+        if seen := next((film.path for film in films if film.path.resolve() in scored), None):
+            raise SetupError("bad_option", f"{seen} is a test or foreign film, so nothing may train on it.")
+
     def describe(self) -> dict[str, Any]:
+        """Count the films of each part, for the results file."""
         return {"train": describe(self.train), "test": describe(self.test), "foreign": describe(self.foreign)}
 
 
@@ -62,62 +72,120 @@ def run_recipe(
     start: InitialWeights,
     config: FineTuneConfig,
 ) -> dict[str, Any]:
-    """The paper's own method alone, so that it can have a larger budget than a comparison allows."""
+    """Run the paper's own method alone, so that it can have a larger budget than a comparison allows."""
     if (start.history[0]["weights"], start.history[-1].get("method")) != ("published", MethodName.CROSS):
         raise SetupError("bad_option", "--start must be a `train ssl` run of `cross`, from ImageNet weights.")
-    bench = Bench(films, foreign, config.size)
-    scores = bench.fine_tune(run, start, config)
+    benchmark = Benchmark(films, foreign, config.size)
+    scores = benchmark.fine_tune(run, start, config)
     return {
         "start": start.history,
         "fine_tuning": asdict(config),
-        "data": bench.describe(),
+        "data": benchmark.describe(),
         "scores": scores,
     }
 
 
-def compare_ssl_transfer(
-    folder: Path,
-    films: Sequence[Record],
-    foreign: Sequence[Record],
-    plan: SslTransferPlan,
-    *,
-    chexnet: Path | None,
-    announce: Callable[[str], None],
-) -> dict[str, Any]:
-    bench = Bench(films, foreign, plan.fine_tuning.size)
-    backbones = {name: InitialWeights.of(architecture) for name, architecture in plan.backbones}
-    if chexnet:
-        backbones["CheXNet"] = chexnet_start(chexnet)
-    for start in backbones.values():
-        start.encoder()  # A failed download stops the command now, not hours later.
+class Comparison:
+    """This runs the comparison, or some of its backbones, with one folder for each method.
 
-    def fine_tune(name: str, start: InitialWeights, share: float = 1.0) -> dict[str, Any]:
-        announce(f"{name}: fine-tuning on {share:.0%} of the labels")
-        repeated = plan.shortest_epoch if len(bench.train) * share < plan.shortest_epoch else None
-        config = replace(plan.fine_tuning, label_share=share, films_per_epoch=repeated)
-        return bench.fine_tune(_folder(folder, name) / f"labels-{share * 100:g}", start, config)
+    `chexnet` is a file of CheXNet's weights, or the films to train it on. Without either, that row starts
+    from ImageNet weights alone.
+    """
 
-    methods = {}
-    for name, (pretrained, method) in METHODS.items():
-        start = InitialWeights.of(plan.architecture, pretrained=pretrained)
+    def __init__(
+        self,
+        folder: Path,
+        films: Sequence[Record],
+        foreign: Sequence[Record],
+        plan: SslTransferPlan,
+        *,
+        chexnet: Path | Sequence[Record] | None,
+        announce: Callable[[str], None],
+    ) -> None:
+        self.folder = folder
+        self.plan = plan
+        self.announce = announce
+        self.benchmark = Benchmark(films, foreign, plan.fine_tuning.size)
+        self.starts = {
+            name: InitialWeights.of(architecture, pretrained=name not in plan.from_scratch)
+            for name, architecture in plan.backbones
+        }
+        self.chexnet_films: Sequence[Record] = ()
+        if CHEXNET in self.starts and isinstance(chexnet, Path):
+            self.starts[CHEXNET] = load_chexnet(chexnet)
+        elif CHEXNET in self.starts and isinstance(chexnet, Sequence):
+            learnable_findings(chexnet)
+            self.benchmark.check_unseen(chexnet)
+            self.chexnet_films = chexnet
+        for name, start in self.starts.items():
+            try:
+                start.encoder()  # A failed download stops the command now, not hours later.
+            except SetupError as error:
+                message = f"{error} Use --from-scratch {name}, or --skip {name}."
+                raise SetupError(error.code, message) from error
+
+    def run(self) -> dict[str, Any]:
+        """Train and score every method and every backbone of the plan."""
+        methods = {name: self._run_method(name) for name in METHODS}
+        results = {"plan": asdict(self.plan), "data": self.benchmark.describe(), "methods": methods}
+        return self._with_backbones(results)
+
+    def add_backbones(self, earlier: dict[str, Any] | None) -> dict[str, Any]:
+        """Train and score just the plan's backbones, and put their rows into earlier results."""
+        if earlier is None:
+            raise SetupError(
+                "no_results", "--backbone adds to the results of a whole run, and --report has none."
+            )
+        plan = asdict(self.plan)
+        shared = ("architecture", "fine_tuning", "shortest_epoch")
+        if earlier["data"] != self.benchmark.describe() or any(earlier["plan"][k] != plan[k] for k in shared):
+            message = (
+                "The earlier results come from other films or another preset, so the rows would not compare."
+            )
+            raise SetupError("changed_run", message)
+        backbones = dict(earlier["plan"]["backbones"]) | dict(self.plan.backbones)
+        return self._with_backbones(
+            {**earlier, "plan": {**earlier["plan"], "backbones": [*backbones.items()]}}
+        )
+
+    def _with_backbones(self, results: dict[str, Any]) -> dict[str, Any]:
+        """Add each backbone's scores to the results, and the history of the weights that it started from."""
+        if self.chexnet_films:
+            self.announce(f"{CHEXNET}: training on findings")
+            run = self._folder(CHEXNET) / "findings"
+            train_chexnet(run, self.chexnet_films, self.starts[CHEXNET], self.plan.chexnet)
+            starts = {**self.starts, CHEXNET: InitialWeights.of(run)}
+        else:
+            starts = self.starts
+        scores = dict(results.get("backbones", {}))
+        for name, start in starts.items():
+            is_transfer = start.history == InitialWeights.of(self.plan.architecture).history
+            scores[name] = (
+                results["methods"]["Transfer"]["100%"] if is_transfer else self._fine_tune(name, start)
+            )
+        histories = results.get("starts", {}) | {name: start.history for name, start in starts.items()}
+        given = results.get("chexnet_weights_given", False)
+        if CHEXNET in starts:
+            given = starts[CHEXNET].history[0]["weights"] not in ("published", "random")
+        return {**results, "chexnet_weights_given": given, "backbones": scores, "starts": histories}
+
+    def _run_method(self, name: str) -> dict[str, Any]:
+        """Run a method's self-supervised stage, if it has one, and fine-tune on each share of the labels."""
+        pretrained, method = METHODS[name]
+        start = InitialWeights.of(self.plan.architecture, pretrained=pretrained)
         if method:
-            announce(f"{name}: the self-supervised stage")
-            train_ssl(run := _folder(folder, name) / "ssl", bench.train, start, method, plan.ssl)
+            self.announce(f"{name}: the self-supervised stage")
+            run = self._folder(name) / "ssl"
+            train_ssl(run, self.benchmark.train, start, method, self.plan.ssl)
             start = InitialWeights.of(run)
-        methods[name] = {f"{share:.0%}": fine_tune(name, start, share) for share in plan.label_shares}
+        return {f"{share:.0%}": self._fine_tune(name, start, share) for share in self.plan.label_shares}
 
-    same_as_transfer = InitialWeights.of(plan.architecture).history
-    return {
-        "plan": asdict(plan),
-        "data": bench.describe(),
-        "chexnet_weights_given": bool(chexnet),
-        "methods": methods,
-        "backbones": {
-            name: methods["Transfer"]["100%"] if start.history == same_as_transfer else fine_tune(name, start)
-            for name, start in backbones.items()
-        },
-    }
+    def _fine_tune(self, name: str, start: InitialWeights, share: float = 1.0) -> dict[str, Any]:
+        self.announce(f"{name}: fine-tuning on {share:.0%} of the labels")
+        shortest = self.plan.shortest_epoch
+        repeated = shortest if len(self.benchmark.train) * share < shortest else None
+        config = replace(self.plan.fine_tuning, label_share=share, films_per_epoch=repeated)
+        return self.benchmark.fine_tune(self._folder(name) / f"labels-{share * 100:g}", start, config)
 
-
-def _folder(parent: Path, name: str) -> Path:
-    return parent / name.lower().replace(" ", "-")
+    def _folder(self, name: str) -> Path:
+        return self.folder / name.lower().replace(" ", "-")

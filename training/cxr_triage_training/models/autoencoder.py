@@ -1,4 +1,4 @@
-"""The autoencoder's layers."""
+"""These are the layers of the autoencoder of Kadam and Vaidya."""
 
 from itertools import pairwise
 
@@ -9,9 +9,13 @@ AUTOENCODER = "autoencoder"
 
 
 class Blocks(nn.Sequential):
-    """Three blocks of convolution, ReLU and pooling. Pooling first gives the same result for less work."""
+    """The encoder is three blocks of convolution, pooling and ReLU.
 
-    CHANNELS, STRIDE = (32, 64, 128), 8
+    The paper pools last. Pooling before the ReLU gives the same result for less work.
+    """
+
+    CHANNELS = (32, 64, 128)
+    STRIDE = 8
 
     def __init__(self) -> None:
         super().__init__()
@@ -19,10 +23,12 @@ class Blocks(nn.Sequential):
             self.extend(nn.Sequential(nn.Conv2d(given, made, 3, padding=1), nn.MaxPool2d(2), nn.ReLU()))
 
     def forward(self, grey: Tensor) -> list[Tensor]:
+        """Return the one feature map in a list, as a timm encoder returns its several."""
         return [super().forward(grey)]
 
 
 def decoder() -> nn.Sequential:
+    """Build the layers that rebuild a film from the encoder's feature map."""
     layers = nn.Sequential()
     for given, made in pairwise((*reversed(Blocks.CHANNELS), 1)):
         layers.extend(nn.Sequential(nn.ConvTranspose2d(given, made, 2, stride=2), nn.ReLU()))

@@ -1,1 +1,1 @@
-"""The ways to train a network."""
+"""Each recipe is one way to train a network."""

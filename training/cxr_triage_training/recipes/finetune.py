@@ -1,4 +1,4 @@
-"""Fine-tuning as Li et al. do it: the whole network, on cross-entropy."""
+"""Fine-tuning trains the whole network on cross-entropy, as Li et al. do."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,21 +21,26 @@ from cxr_triage_training.models.network import Network
 
 
 class FineTuneModule(TrainingModule):
+    """This trains a classifier on random crops of labelled films."""
+
     def __init__(self, network: Network, films: Sequence[Record], config: FineTuneConfig) -> None:
         super().__init__(config, films=len(films))
-        self.network, self.targets = network, [network.labels.index(film.label) for film in films]
+        self.network = network
+        self.targets = [network.labels.index(film.label) for film in films]
         self.pixels = load_films([film.path for film in films], config.size)
 
     def example(self, index: int, rng: np.random.Generator) -> tuple[Grey, int]:
+        """Return a crop of one film, and its class's index."""
         view = random_crop(self.pixels[index], rng, self.network.input_size, smallest=0.7)
         return view, self.targets[index]
 
     def loss(self, batch: list[Tensor]) -> Tensor:
+        """Return the cross-entropy."""
         return cross_entropy(self.network(batch[0]), batch[1])
 
 
 def fully_labelled(films: Sequence[Record]) -> list[Record]:
-    """Without those whose label only rules classes out, unless it is the other class of a binary task."""
+    """Drop the films whose label only rules classes out, unless it is one class of a binary task."""
     named = [film for film in films if film.label not in RULED_OUT]
     return named if len({film.label for film in named}) > 1 else list(films)
 
@@ -48,7 +53,10 @@ def train_plain(
     callbacks: Sequence[Callback] = (),
     **more: str,
 ) -> None:
-    """`more` is recorded with the options, and may no more change than they may."""
+    """Train a classifier into `folder`, unless that run is finished.
+
+    `more` is recorded with the options, and like them it must not change when the run is resumed.
+    """
     films = stratified(fully_labelled(films), lambda n: max(1, round(n * config.label_share)), config.seed)
     classes = classes_of(films)
     run = Run(folder, "plain", start, config, films, **more)

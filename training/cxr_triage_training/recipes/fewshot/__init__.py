@@ -1,1 +1,1 @@
-"""Classifiers from a few films: on an autoencoder (Kadam and Vaidya 2021), or on a bundle's encoder."""
+"""Few-shot learning fits a classifier to a few films, on an encoder that is already trained."""

@@ -1,9 +1,11 @@
-"""Self-supervised methods, one a file."""
+"""Self-supervised learning (SSL) trains an encoder on films without their labels."""
 
 from enum import StrEnum
 
 
 class MethodName(StrEnum):
+    """These are the choices of `train ssl --method`."""
+
     CROSS = "cross"
     BYOL = "byol"
     SIMSIAM = "simsiam"

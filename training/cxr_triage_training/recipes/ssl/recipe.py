@@ -1,4 +1,4 @@
-"""The self-supervised stage, from a list of films to an encoder."""
+"""The self-supervised stage leads from a list of films to an encoder."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,15 +9,10 @@ from cxr_triage_training.engine.config import SslConfig
 from cxr_triage_training.engine.runs import InitialWeights, Run
 from cxr_triage_training.engine.trainer import fit
 from cxr_triage_training.recipes.ssl import MethodName
-from cxr_triage_training.recipes.ssl.byol import Byol
-from cxr_triage_training.recipes.ssl.cross import Cross
-from cxr_triage_training.recipes.ssl.method import Method
-from cxr_triage_training.recipes.ssl.pirl_jigsaw import PirlJigsaw
-from cxr_triage_training.recipes.ssl.pirl_rotation import PirlRotation
-from cxr_triage_training.recipes.ssl.simclr import SimClr
-from cxr_triage_training.recipes.ssl.simsiam import SimSiam
+from cxr_triage_training.recipes.ssl.pirl import PirlJigsaw, PirlRotation
+from cxr_triage_training.recipes.ssl.siamese import Byol, Cross, SimClr, SimSiam, SslModule
 
-METHODS: dict[MethodName, type[Method]] = {
+METHODS: dict[MethodName, type[SslModule]] = {
     MethodName.CROSS: Cross,
     MethodName.BYOL: Byol,
     MethodName.SIMSIAM: SimSiam,
@@ -30,11 +25,12 @@ METHODS: dict[MethodName, type[Method]] = {
 def train_ssl(
     folder: Path, films: Sequence[Record], start: InitialWeights, method: MethodName, config: SslConfig
 ) -> None:
+    """Train an encoder into `folder` by one of the methods, unless that run is finished."""
     run = Run(folder, "ssl", start, config, films, method=method)
     if run.finished:
         return
     # Views are cropped from films that are as much larger as 224 pixels are than Table 1's 128.
     pixels = load_films([film.path for film in films], config.view_size * 7 // 4)
-    stage = METHODS[method](start.encoder(), pixels, config)
-    fit(stage, folder)
-    run.finish_encoder(stage.encoder)
+    module = METHODS[method](start.encoder(), pixels, config)
+    fit(module, folder)
+    run.finish_encoder(module.encoder)
