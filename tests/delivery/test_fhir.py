@@ -65,6 +65,7 @@ def test_a_transaction_is_valid_r4_and_refers_only_to_its_own_resources(message)
 
     assert parsed.type == "transaction"
     assert urls == [f"{entry.resource.resource_type}/{entry.resource.id}" for entry in parsed.entry]
+    assert [entry.fullUrl for entry in parsed.entry] == [f"http://127.0.0.1:1/{url}" for url in urls]
     assert len(set(urls)) == len(urls)
     assert {one.reference for one in report.result} <= set(urls)
 
@@ -145,6 +146,13 @@ def test_a_withdrawal_marks_everything_as_entered_in_error_and_keeps_no_value(re
 
     assert [one["status"] for one in results] == ["entered-in-error"] * 4
     assert not any("valueCodeableConcept" in one or "component" in one for one in results)
+
+
+def test_a_report_is_not_issued_before_its_film():
+    message = result("fhir", StudyDate="20260201", StudyTime="1800", TimezoneOffsetFromUTC="+0900")
+    report = bundle_of(message)["entry"][0]["resource"]
+
+    assert report["issued"] == report["effectiveDateTime"] == "2026-02-01T18:00:00+09:00"
 
 
 def test_a_disease_is_named_only_if_the_setting_allows_it():

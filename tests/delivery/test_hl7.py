@@ -108,6 +108,12 @@ def test_a_withdrawal_repeats_no_finding_and_has_a_control_id_of_its_own():
     assert got["MSH.10"] != oru(RESULT)["MSH.10"]
 
 
+def test_a_result_is_not_dated_before_its_film():
+    got = oru(result("hl7", StudyDate="20260201", StudyTime="180000", TimezoneOffsetFromUTC="+0900"))
+
+    assert got["OBR.22"] == got["OBR.7"] == "20260201180000+0900"
+
+
 def test_a_disease_is_named_only_if_the_setting_allows_it():
     assert "covid" not in text_of(RESULT).lower()
     assert observations_in(oru(RESULT, name_diseases=True))["pattern"].startswith("covid^")

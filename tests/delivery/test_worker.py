@@ -1,5 +1,7 @@
 """The worker's order, retries and guarantees, on a real outbox."""
 
+import time
+
 import pytest
 
 from cxr_triage.delivery.destination import DeliveryError, OutageError
@@ -78,6 +80,19 @@ def test_the_pauses_of_an_outage_double_up_to_a_limit_and_end_with_it(ward):
     ]
     ris.fault = lambda patient: None
     assert (worker.send_round(), ris.arrived) == (1, ["a"])
+
+
+def test_a_stream_of_new_films_does_not_make_the_worker_hammer_a_destination_that_is_down(ward):
+    ward.admit("a", "stat")
+    worker = DeliveryWorker(ward.outbox, ris := ScriptedDestination(down))
+    started = time.monotonic()
+    worker.start()
+    try:
+        wait_for(lambda: worker.wake() or len(ris.tried) >= 3)
+    finally:
+        worker.stop()
+
+    assert time.monotonic() - started >= 2
 
 
 def test_a_refused_result_holds_up_no_other(ward):

@@ -1,14 +1,15 @@
 """Results to a PACS by C-STORE (PS3.4 Annex B), on pynetdicom."""
 
 import io
+import logging
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from pydantic import AnyUrl
 from pydicom import DataElement, Dataset, config, dcmread, uid
-from pynetdicom import AE, Association, build_context, evt
-from pynetdicom.sop_class import Verification
+from pynetdicom import AE, build_context, evt
+from pynetdicom.association import Association
 
 from cxr_triage.delivery.connection import (
     MAX_ANSWER_BYTES,
@@ -26,6 +27,10 @@ from cxr_triage.delivery.dicom import objects
 from cxr_triage.delivery.settings import TLS_SCHEMES, DeliverySettings
 from cxr_triage.worklist.message import OutboxMessage
 
+# The worker logs each failure once, with its cause. pynetdicom would add several lines of its own.
+logging.getLogger("pynetdicom").propagate = False
+
+_VERIFICATION = uid.UID("1.2.840.10008.1.1")
 _SOP_CLASSES = (
     uid.Comprehensive3DSRStorage,
     uid.SecondaryCaptureImageStorage,
@@ -68,9 +73,9 @@ class CStoreDestination:
 
     def check(self) -> str:
         """Propose every SOP class that we send, and then send a C-ECHO."""
-        with self._associate([Verification, *_SOP_CLASSES]) as association:
+        with self._associate([_VERIFICATION, *_SOP_CLASSES]) as association:
             accepted = {context.abstract_syntax for context in association.accepted_contexts}
-            status = _status_of(association.send_c_echo()) if Verification in accepted else None
+            status = _status_of(association.send_c_echo()) if _VERIFICATION in accepted else None
         if status:
             raise OutageError("unavailable", f"The PACS answered C-ECHO with status {status:04X}.")
         if refused := [sop_class for sop_class in _SOP_CLASSES if sop_class not in accepted]:
@@ -88,7 +93,9 @@ class CStoreDestination:
             guard = _ConnectionGuard(deadline)
             entity = AE(self._settings.pacs_calling_aet)
             entity.connection_timeout = deadline.connect_seconds
-            entity.acse_timeout = entity.dimse_timeout = entity.network_timeout = deadline.seconds
+            entity.acse_timeout = deadline.seconds
+            entity.dimse_timeout = deadline.seconds
+            entity.network_timeout = deadline.seconds
             try:
                 association = entity.associate(
                     host,

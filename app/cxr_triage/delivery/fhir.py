@@ -3,7 +3,6 @@
 import json
 import uuid
 from collections.abc import Iterator
-from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
@@ -48,6 +47,7 @@ class FhirDestination:
 
     def __init__(self, url: AnyUrl, settings: DeliverySettings, *, name_diseases: bool = False) -> None:
         self.address = address_of(url)
+        self._url = url
         self._settings = settings
         self._name_diseases = name_diseases
         self._http = HttpClient(
@@ -61,7 +61,7 @@ class FhirDestination:
 
     def render(self, message: OutboxMessage, picture: bytes | None) -> bytes:
         """Write the transaction."""
-        return build_transaction(message, self._settings, name_diseases=self._name_diseases)
+        return _build_transaction(message, self._url, self._settings, self._name_diseases)
 
     def send(self, message: OutboxMessage, content: bytes) -> None:
         """Post a transaction. The status is not enough, since a login page is a 200 too."""
@@ -104,8 +104,8 @@ class FhirDestination:
         self._http.close()
 
 
-def build_transaction(
-    message: OutboxMessage, settings: DeliverySettings, *, name_diseases: bool = False
+def _build_transaction(
+    message: OutboxMessage, url: AnyUrl, settings: DeliverySettings, name_diseases: bool
 ) -> bytes:
     """Write a study's DiagnosticReport, its Observations, and the Device that made them.
 
@@ -131,11 +131,12 @@ def build_transaction(
         "result": [_reference(one) for one in observations if one["status"] == common["status"]],
         "conclusion": " ".join([terms.summary(message), NOTICE]),
     }
+    base = f"{address_of(url)}{url.path or ''}".rstrip("/")
     entries = [
         {
-            "fullUrl": f"urn:uuid:{resource['id']}",
+            "fullUrl": f"{base}/{_path(resource)}",
             "resource": resource,
-            "request": {"method": "PUT", "url": _reference(resource)["reference"]},
+            "request": {"method": "PUT", "url": _path(resource)},
         }
         for resource in (report, *observations, device)
     ]
@@ -163,13 +164,13 @@ def _common(message: OutboxMessage, settings: DeliverySettings) -> Json:
         # FHIR's "corrected" means corrected after being final, which a result of ours never is.
         "status": _WITHDRAWN if message.action is Action.WITHDRAWAL else "preliminary",
         "subject": {
-            "type": "Patient",
+            "type": "Patient" if header.patient.id else None,
             "identifier": patient if header.patient.id else None,
             "display": " ".join(header.patient.name.replace("^", " ").replace("=", " ").split()),
         },
         "basedOn": [{"type": "ServiceRequest", "identifier": accession}] if header.accession_number else None,
         "effectiveDateTime": _taken_at(header),
-        "issued": message.created_at.isoformat(),
+        "issued": terms.time_of_result(message).isoformat(),
     }
 
 
@@ -251,17 +252,18 @@ def _concept(*codes: Code) -> Json:
 
 def _taken_at(header: InstanceHeader) -> str:
     """FHIR allows no time without its zone, so a film that names no zone gives only its day."""
-    if header.taken_on and header.taken_time and header.utc_offset:
-        time = header.taken_time.partition(".")[0].ljust(6, "0")
-        moment = datetime.strptime(
-            f"{header.taken_on.isoformat()} {time}{header.utc_offset}", "%Y-%m-%d %H%M%S%z"
-        )
-        return moment.isoformat()
+    taken_at = terms.time_of_film(header)
+    if taken_at and taken_at.tzinfo and header.taken_time:
+        return taken_at.isoformat(timespec="seconds")
     return str(header.taken_on or "")
 
 
 def _reference(resource: Json) -> Json:
-    return {"reference": f"{resource['resourceType']}/{resource['id']}"}
+    return {"reference": _path(resource)}
+
+
+def _path(resource: Json) -> str:
+    return f"{resource['resourceType']}/{resource['id']}"
 
 
 def _id_in_study(message: OutboxMessage, *role: str) -> str:

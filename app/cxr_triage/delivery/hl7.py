@@ -128,7 +128,7 @@ def build_oru(message: OutboxMessage, settings: DeliverySettings, *, name_diseas
         (order and order.filler_number) or header.accession_number or message.study.id, APPLICATION
     )
     priority, timing = _priority(message)
-    made_at = timestamp(message.created_at.astimezone())
+    made_at = timestamp(terms.time_of_result(message))
     segments = [
         _segment(
             "PID",

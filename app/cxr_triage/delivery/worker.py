@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 
 from cxr_triage.delivery.destination import DeliveryError, Destination, OutageError
 from cxr_triage.metrics import ATTEMPTS
@@ -16,6 +17,9 @@ _LONGEST_PAUSE_SECONDS = 30
 _LONGEST_DELAY_SECONDS = 300
 """This caps the time between tries of a result that is refused."""
 _LONGEST_ROUND = 16
+"""This caps how many results may fail in one round."""
+_SHORTEST_PAUSE_SECONDS = 1
+_DATABASE_PAUSE_SECONDS = 5
 _STOP_SECONDS = 3
 
 
@@ -36,7 +40,7 @@ class DeliveryWorker:
         self._failed_in_round: set[int] = set()
         self._suspects: set[int] = set()
         self._woken = threading.Event()
-        self._stopping = False
+        self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="delivery", daemon=True)
 
     def start(self) -> None:
@@ -49,7 +53,7 @@ class DeliveryWorker:
 
     def stop(self) -> None:
         """End the thread. A result still on its way after a few seconds is sent again at the next start."""
-        self._stopping = True
+        self._stopping.set()
         self.wake()
         if self._thread.is_alive():
             self._thread.join(_STOP_SECONDS)
@@ -57,16 +61,7 @@ class DeliveryWorker:
 
     def send_round(self) -> float:
         """Send until nothing is due or the destination seems down. Return the seconds to wait."""
-        if self._failed_rounds:
-            self._outbox.hurry(self._kinds)
-        self._failed_in_round.clear()
-        while not self._stopping and len(self._failed_in_round) < self._round_length():
-            with self._outbox.claim(self._kinds) as claim:
-                if claim is None:
-                    break
-                delivered = self._attempt(claim)
-            if delivered:
-                self._end_outage()
+        self._send(failures_allowed=_doubled(max(self._failed_rounds - 1, 0), _LONGEST_ROUND))
         if not self._failed_in_round:
             self._failed_rounds = 0
             return _POLL_SECONDS
@@ -75,20 +70,43 @@ class DeliveryWorker:
 
     def _run(self) -> None:
         hurried = False
-        while not self._stopping:
+        while not self._stopping.is_set():
             try:
                 if not hurried:  # The restart may have been the cure for what kept results waiting.
                     self._outbox.hurry(self._kinds)
                     hurried = True
-                pause = self.send_round()
+                self._pause(self.send_round())
             except Exception:
                 log.exception("The outbox cannot be reached")
-                pause = 5 * _POLL_SECONDS
-            self._woken.wait(pause)
-            self._woken.clear()
+                self._stopping.wait(_DATABASE_PAUSE_SECONDS)
 
-    def _round_length(self) -> int:
-        return _doubled(max(self._failed_rounds - 1, 0), _LONGEST_ROUND)
+    def _pause(self, seconds: float) -> None:
+        """Wait for the next round. In an outage, new results bring on only short tries, a second apart."""
+        ends_at = time.monotonic() + seconds
+        while self._failed_rounds:
+            self._stopping.wait(_SHORTEST_PAUSE_SECONDS)
+            remaining = ends_at - time.monotonic()
+            if remaining <= 0 or not self._wait_for_news(remaining):
+                return
+            self._send(failures_allowed=2)
+        self._wait_for_news(_POLL_SECONDS)
+
+    def _wait_for_news(self, seconds: float) -> bool:
+        woken = self._stopping.is_set() or self._woken.wait(seconds)
+        self._woken.clear()
+        return woken and not self._stopping.is_set()
+
+    def _send(self, *, failures_allowed: int) -> None:
+        if self._failed_rounds:
+            self._outbox.hurry(self._kinds)
+        self._failed_in_round.clear()
+        while not self._stopping.is_set() and len(self._failed_in_round) < failures_allowed:
+            with self._outbox.claim(self._kinds) as claim:
+                if claim is None:
+                    return
+                delivered = self._attempt(claim)
+            if delivered:
+                self._end_outage()
 
     def _end_outage(self) -> None:
         if self._failed_in_round:  # The destination may only just have come back, so they get another try.

@@ -5,7 +5,7 @@ highdicom refuses or rewrites values that real films carry. So it builds each ob
 """
 
 from collections.abc import Iterable
-from datetime import date, datetime, timedelta
+from datetime import date
 from typing import Any
 
 from anyascii import anyascii
@@ -14,7 +14,6 @@ from pydicom import DataElement, Dataset, config
 from pydicom.datadict import dictionary_VR
 from pydicom.sr.codedict import codes
 from pydicom.uid import SecondaryCaptureImageStorage
-from pydicom.valuerep import TM
 
 from cxr_triage.delivery import terms
 from cxr_triage.inference.manifest import Code
@@ -113,7 +112,8 @@ def join_study(instance: Dataset, message: OutboxMessage) -> None:
     put(instance, "PatientSex", header.patient.sex)
     _repeat_texts(instance, header)
 
-    made_at = _time_of_result(message)
+    # An object has one zone for all its times, the study's included.
+    made_at = terms.time_of_result(message)
     for level in ("InstanceCreation", "Series", "Content"):
         put(instance, f"{level}Date", _date(made_at))
         put(instance, f"{level}Time", f"{made_at:%H%M%S}")
@@ -150,23 +150,6 @@ def _repeat_texts(instance: Dataset, header: InstanceHeader) -> None:
     for keyword, value in values.items():
         if value or keyword not in _TYPE_3:
             put(instance, keyword, value)
-
-
-def _time_of_result(message: OutboxMessage) -> datetime:
-    """Return when the result was made, but never a time before its film's, whose clock may run ahead.
-
-    An object has one zone for all its times, and it repeats the study's. So the zone is the film's if the
-    film names one, and otherwise this machine's.
-    """
-    header = message.header
-    zone = datetime.strptime(header.utc_offset, "%z").tzinfo if header.utc_offset else None
-    made_at = message.created_at.astimezone(zone)
-    if header.taken_on is None:
-        return made_at
-    taken_at = datetime.combine(header.taken_on, TM(header.taken_time or "00"), made_at.tzinfo)
-    # We write whole seconds, so the film's fraction of a second must not put it after us.
-    rounded_up = taken_at.replace(microsecond=0) + timedelta(seconds=1) if taken_at.microsecond else taken_at
-    return max(made_at, rounded_up)
 
 
 def _algorithm(message: OutboxMessage) -> Dataset:

@@ -39,10 +39,8 @@ def build_rejection_note(message: OutboxMessage) -> Dataset:
         observer_device_context=device_context(),
         description=plain(terms.summary(message)) if withdrawn else "A newer result replaces these objects.",
     )
-    description = {
-        "series_description": f"AI triage rejection note: {'WITHDRAWN' if withdrawn else 'REPLACED'}"
-    }
-    arguments = common_arguments(message, "rejection") | description
+    arguments = common_arguments(message, "rejection")
+    arguments["series_description"] = f"AI triage rejection note: {'WITHDRAWN' if withdrawn else 'REPLACED'}"
     note = ko.KeyObjectSelectionDocument(evidence, content, series_number=9003, **arguments)
     for item in note.ContentSequence[-len(rejected) :]:
         del item.ConceptNameCodeSequence  # The template forbids the purpose that highdicom gives them.
