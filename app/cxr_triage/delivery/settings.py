@@ -3,14 +3,12 @@
 import base64
 import binascii
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import unquote
 
 from pydantic import (
     AnyUrl,
     Field,
-    FilePath,
     HttpUrl,
     SecretStr,
     UrlConstraints,
@@ -18,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from cxr_triage.settings import PREFIX, Variables
+from cxr_triage.settings import PREFIX, OptionalFile, Variables
 
 DICOM_SCHEMES = ("dicom", "dicoms")
 TLS_SCHEMES = ("https", "dicoms", "mllps")
@@ -67,8 +65,8 @@ class DeliverySettings(Variables):
     pacs_oauth_client_id: str | None = Field(None, description="The OAuth2 client.")
     pacs_oauth_client_secret: SecretStr | None = Field(None, description="That client's secret.")
     pacs_oauth_scope: str | None = Field(None, description="The scope to ask for.")
-    pacs_ca_file: FilePath | None = Field(None, description=_CA_FILE)
-    pacs_client_cert: FilePath | None = Field(None, description=_CLIENT_CERT)
+    pacs_ca_file: OptionalFile = Field(None, description=_CA_FILE)
+    pacs_client_cert: OptionalFile = Field(None, description=_CLIENT_CERT)
 
     hl7_url: _MllpUrl | None = Field(
         None, description="Where ORU^R01 messages go: `mllp://host:port` (`mllps://` with TLS)."
@@ -76,8 +74,8 @@ class DeliverySettings(Variables):
     hl7_sending_facility: str = Field("", description="MSH-4 of our messages.")
     hl7_receiving_application: str = Field("", description="MSH-5 of our messages.")
     hl7_receiving_facility: str = Field("", description="MSH-6 of our messages.")
-    hl7_ca_file: FilePath | None = Field(None, description=_CA_FILE)
-    hl7_client_cert: FilePath | None = Field(None, description=_CLIENT_CERT)
+    hl7_ca_file: OptionalFile = Field(None, description=_CA_FILE)
+    hl7_client_cert: OptionalFile = Field(None, description=_CLIENT_CERT)
 
     fhir_url: HttpUrl | None = Field(None, description="The base URL of a FHIR R4 server.")
     fhir_patient_system: AnyUrl | None = Field(None, description="The `system` of your patient IDs.")
@@ -89,14 +87,14 @@ class DeliverySettings(Variables):
     fhir_oauth_client_id: str | None = Field(None, description="The OAuth2 client.")
     fhir_oauth_client_secret: SecretStr | None = Field(None, description="That client's secret.")
     fhir_oauth_scope: str | None = Field(None, description="The scope to ask for.")
-    fhir_ca_file: FilePath | None = Field(None, description=_CA_FILE)
-    fhir_client_cert: FilePath | None = Field(None, description=_CLIENT_CERT)
+    fhir_ca_file: OptionalFile = Field(None, description=_CA_FILE)
+    fhir_client_cert: OptionalFile = Field(None, description=_CLIENT_CERT)
 
     webhook_url: HttpUrl | None = Field(None, description="Where each study's priority is posted.")
     webhook_secret: SecretStr = Field(
         SecretStr(""), description="Signs the webhook: `whsec_` and base64, or any 16 characters or more."
     )
-    webhook_ca_file: FilePath | None = Field(None, description=_CA_FILE)
+    webhook_ca_file: OptionalFile = Field(None, description=_CA_FILE)
 
     delivery_timeout: float = Field(
         20, gt=0, le=120, description="Seconds that one attempt at a destination may take in all."
@@ -119,15 +117,6 @@ class DeliverySettings(Variables):
             return secret.encode()
         # Some tools leave the padding out, and surplus padding is ignored.
         return base64.b64decode(secret.removeprefix(_WEBHOOK_SECRET_PREFIX).encode() + b"==")
-
-    @field_validator(
-        *("pacs_ca_file", "hl7_ca_file", "fhir_ca_file", "webhook_ca_file"),
-        *("pacs_client_cert", "hl7_client_cert", "fhir_client_cert"),
-        mode="before",
-    )
-    @classmethod
-    def _expand_certificate_path(cls, value: str | Path | None) -> Path | None:
-        return None if value is None else Path(value).expanduser()
 
     @field_validator("pacs_calling_aet")
     @classmethod
