@@ -7,7 +7,6 @@ from fastapi import Depends, FastAPI
 from starlette.middleware import Middleware
 
 from cxr_triage.api.dependencies import refuse_unknown_parameters
-from cxr_triage.api.hospital import page, worklist
 from cxr_triage.api.middleware import (
     AccessLogMiddleware,
     BodyLimitMiddleware,
@@ -16,7 +15,7 @@ from cxr_triage.api.middleware import (
 )
 from cxr_triage.api.openapi import DESCRIPTION, add_docs
 from cxr_triage.api.problems import EXCEPTION_HANDLERS
-from cxr_triage.api.routes import audit, deliveries, monitoring, predict, status, stow
+from cxr_triage.api.routes import audit, deliveries, monitoring, page, predict, status, stow, worklist
 from cxr_triage.runtime.services import Services
 
 ROUTERS = (

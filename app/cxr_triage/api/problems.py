@@ -185,12 +185,3 @@ def _as_refusal(error: Exception) -> TriageError:
             return ApiError(code, error.detail, headers=(error.headers or {}).items())
     log.error("The database failed", exc_info=error)
     return ApiError("database_unavailable")
-
-
-# The rest of this file serves api/hospital only, and goes with it.
-def RequestError(status: int, code: str, message: str) -> ApiError:  # noqa: N802
-    return ApiError(code, message)
-
-
-def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    return problems(*(name for name, code in CODES.items() if code.status in statuses))

@@ -31,6 +31,7 @@ from cxr_triage.worklist.audit import AuditTrail, record_transition
 from cxr_triage.worklist.database import describe_database, open_database
 from cxr_triage.worklist.listing import Listing
 from cxr_triage.worklist.outbox import Outbox
+from cxr_triage.worklist.presence import Presence
 from cxr_triage.worklist.repository import Repository
 from cxr_triage.worklist.rules import Transition
 
@@ -64,6 +65,7 @@ class Services:
             self.engine, settings, subscriptions=subscriptions, observers=[record_transition, recorder]
         )
         self.listing = Listing(self.engine)
+        self.presence = Presence(self.engine)
         self.outbox = Outbox(self.engine)
         self.delivery_workers = [DeliveryWorker(self.outbox, destination) for destination in destinations]
         self.repository.on_commit.append(self._wake_delivery)

@@ -44,11 +44,11 @@ def closeness(column: sa.ColumnElement[str], query: str) -> sa.ColumnElement[int
 
 def _has_every_word(column: sa.ColumnElement[str], query: str, pattern: str) -> sa.ColumnElement[bool]:
     conditions = []
-    for word in query.translate(_PUNCTUATION).split():
+    for word in filter(_fold, query.translate(_PUNCTUATION).split()):
         # An identifier is stored with its hyphens, and a name without them.
         forms = dict.fromkeys(form for text in _spellings(word) for form in (text, text.replace("-", " ")))
         conditions.append(sa.or_(*(column.contains(pattern.format(form), autoescape=True) for form in forms)))
-    return sa.and_(sa.true(), *conditions)
+    return sa.and_(*conditions) if conditions else sa.false()
 
 
 def _spellings(text: str) -> list[str]:

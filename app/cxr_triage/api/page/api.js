@@ -1,47 +1,52 @@
-// Requests to the service. The key lasts as long as the tab.
+// Requests to the service, and the key that they carry.
 
-import { $ } from "./text.js";
+const ANSWER_MS = 10_000;
+const TRANSFER_MS = 120_000;
+
+// This tells a tab from the others, since readers may share a key or have none.
+const READER = crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 let clockSkew = 0;
 
+/** Give the time by the service's clock, so that a wrong clock here cannot change a waiting time. */
 export const serverNow = () => Date.now() + clockSkew;
 
-export async function request(path, { method = "GET", json, body } = {}) {
-  const key = sessionStorage.getItem("key");
-  const headers = { ...(key && { Authorization: `Bearer ${key}` }), ...(json && { "Content-Type": "application/json" }) };
-  const response = await fetch(path, {
-    method,
-    headers,
-    body: json ? JSON.stringify(json) : body,
-    signal: AbortSignal.timeout(body ? 120_000 : 10_000),
-  }).catch(() => Promise.reject(new Error("The service cannot be reached.")));
-  if (response.status === 401 && key === sessionStorage.getItem("key")) askForKey(key);
-  clockSkew = Date.parse(response.headers.get("date")) - Date.now() || 0;
-  if (response.ok) return response.json();
-  const problem = await response.json().catch(() => ({ detail: `The service answered ${response.status}.` }));
-  throw Object.assign(new Error(problem.detail), { code: problem.code });
+/** A request that failed. Its `status` is 0 if the service gave no answer. */
+export class RequestError extends Error {
+  constructor(message, status = 0, code = "unreachable") {
+    super(message);
+    this.status = status;
+    this.code = code;
+  }
 }
 
-function askForKey(refused) {
-  sessionStorage.removeItem("key");
-  if ($("gate").open) $("wrong-key").hidden &&= !refused;
-  else if (refused) location.reload(); // The key was withdrawn: nothing may stay on the screen.
-  else $("gate").showModal();
+/** Send a request, and give the JSON of its answer. */
+export async function request(path, options = {}) {
+  return send(path, options, (response) => response.json());
 }
 
-export function handleKeys(onKey) {
-  $("lock").hidden = !sessionStorage.getItem("key");
-  $("lock").onclick = () => {
-    sessionStorage.removeItem("key");
-    location.reload();
-  };
-  $("sign-in").onsubmit = async (event) => {
-    event.preventDefault();
-    sessionStorage.setItem("key", $("key").value.trim());
-    $("key").value = "";
-    await onKey();
-    if (!sessionStorage.getItem("key")) return;
-    $("lock").hidden = false;
-    $("gate").close();
-  };
+/** Save an answer as a file. A plain link would carry no key. */
+export async function download(path, name) {
+  const href = URL.createObjectURL(await send(path, { patience: TRANSFER_MS }, (response) => response.blob()));
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  URL.revokeObjectURL(href);
+}
+
+async function send(path, options, read) {
+  const { method = "GET", json, body, keepalive, key = sessionStorage.getItem("key") } = options;
+  const headers = { "Page-Reader": READER };
+  if (key) headers.Authorization = `Bearer ${key}`;
+  if (json) headers["Content-Type"] = "application/json";
+  const signal = AbortSignal.timeout(options.patience ?? (body ? TRANSFER_MS : ANSWER_MS));
+  let response;
+  try {
+    response = await fetch(path, { method, headers, body: json ? JSON.stringify(json) : body, signal, keepalive });
+    clockSkew = Date.parse(response.headers.get("date")) - Date.now() || 0;
+    if (response.ok) return await read(response);
+  } catch {
+    throw new RequestError("The service cannot be reached.");
+  }
+  if (response.status === 401 && !options.key) dispatchEvent(new Event("unauthorized"));
+  const problem = await response.json().catch(() => ({}));
+  throw new RequestError(problem.detail ?? `The service answered ${response.status}.`, response.status, problem.code ?? "");
 }

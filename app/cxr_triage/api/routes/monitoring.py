@@ -6,8 +6,8 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import HTMLResponse
 
 from cxr_triage.api.dependencies import KeyName, ServicesDep, requires
-from cxr_triage.api.hospital.page import page_file
 from cxr_triage.api.problems import ApiError, problems
+from cxr_triage.api.routes.page import page_file
 from cxr_triage.api.schemas.monitoring import BaselineReset, MonitoringView
 from cxr_triage.settings import Role
 from cxr_triage.validation.monitoring.figures import Alarms, Summary

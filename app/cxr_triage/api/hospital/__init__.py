@@ -1,1 +1,0 @@
-"""The routes that have not moved to api/routes yet."""

@@ -1,0 +1,100 @@
+// Telling a shortcut from typing. A name, a barcode and a held key all send letters that are shortcuts too.
+//
+// Keys that come close together form a run. A key that only moves or shows acts at once. A key that marks acts
+// only if it was the whole run, and was let go without repeating. A run that reads as text goes to the search box.
+
+import { complain, state } from "./state.js";
+import { $ } from "./text.js";
+
+const RUN_GAP_MS = 500;
+const WORD_LENGTH = 4;
+
+let run = [];
+let ending;
+/** The marking key that is down or was just let go, and what was open when it went down. */
+let pending = null;
+
+/**
+ * Listen to the keyboard.
+ * `moves` and `marks` give each key's action. A mark's action is given what was open when its key went down.
+ * `search` is given a run that is text, and whether Enter ended it.
+ */
+export function listenToKeys({ moves, marks, search }) {
+  const endRun = () => {
+    const keys = run.map((key) => key.toLowerCase());
+    const mark = pending;
+    run = [];
+    pending = null;
+    if (!mark?.released || !state.setup) return;
+    if (keys.every((key) => key === "z")) for (const _ of keys) marks.z();
+    else if (keys.length === 1) marks[keys[0]](mark.seen);
+    else complain("Nothing was marked, because that key came among others.");
+  };
+  const waitForMore = () => {
+    clearTimeout(ending);
+    ending = setTimeout(endRun, RUN_GAP_MS);
+  };
+  const becomeText = (event, text) => {
+    event.preventDefault();
+    run = [];
+    search(text, event.key === "Enter");
+  };
+
+  addEventListener("keydown", (event) => {
+    if (!state.setup || !event.key) return;
+    const key = event.key.toLowerCase();
+    const earlier = pending;
+    pending = null;
+    if (hasOwnKeys(event)) return;
+    if (key === "enter" && run.length > 1) return becomeText(event, run.join(""));
+    if (event.key.length > 1 || (key === " " && !run.length)) {
+      const move = moves[event.shiftKey ? `shift+${key}` : key];
+      if (move) event.preventDefault();
+      return move?.();
+    }
+    waitForMore();
+    if (event.repeat) return moves[key]?.();
+
+    run.push(event.key);
+    const capital = event.shiftKey && key !== key.toUpperCase();
+    const word = run.length >= WORD_LENGTH && new Set(run).size > 1 && run.some((each) => marks[each.toLowerCase()]);
+    if (capital || word || !(moves[key] || marks[key])) return becomeText(event, run.join(""));
+    event.preventDefault();
+    if (marks[key] || earlier) pending = { key: marks[key] ? key : earlier.key, seen: state.open, released: !marks[key] };
+    moves[key]?.();
+  });
+
+  addEventListener("keyup", (event) => {
+    if (pending?.key !== event.key?.toLowerCase() || !pending) return;
+    pending.released = true;
+    waitForMore();
+  });
+}
+
+function hasOwnKeys(event) {
+  const combination = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
+  const steers = event.key.length > 1 && event.target.matches?.("select, input");
+  return combination || steers || event.target === $("search") || Boolean(document.querySelector("dialog[open]"));
+}
+
+/** Give a marking button its action. A double click, a held key or the Enter that ends typing does not press it. */
+export function onPress(id, action) {
+  let seen = null;
+  $(id).onpointerdown = () => (seen = state.open);
+  $(id).onclick = (event) => {
+    if (event.detail <= 1) action(seen ?? state.open);
+    seen = null;
+  };
+  $(id).onpointerleave = (event) => event.pointerType === "mouse" && (seen = null);
+  $(id).onkeydown = (event) => {
+    if (!["Enter", " "].includes(event.key)) return;
+    event.preventDefault();
+    seen = event.repeat || run.length ? null : state.open;
+  };
+  $(id).onkeyup = (event) => {
+    if (!["Enter", " "].includes(event.key)) return;
+    event.preventDefault();
+    if (seen) action(seen);
+    seen = null;
+  };
+}
