@@ -141,6 +141,7 @@ class Replay:
 
     def steady_scores(self, pipeline: Pipeline, films: int) -> Iterator[list[bool]]:
         """Do as `steady` does for the model's signals, on a sample of the films that is assessed once."""
+        self._random = np.random.default_rng(0)  # The sample must not depend on which rows came before.
         sample = self._shuffled(len(self.source.films))[:films]
         urgencies = [_urgency(pipeline, self.source.films[film]) for film in sample]
         for _ in range(self._trials):
@@ -196,7 +197,7 @@ def _false_alarm_row(name: str, trials: Iterable[list[bool]], *, has_target: boo
     return name, f"{alarms} in {films:,}", f"{rate:.2f}", verdict(rate < 1) if has_target else ""
 
 
-def _false_alarm_rows(replays: Sequence[Replay], pipeline: Pipeline, assess: int) -> Rows:
+def _false_alarm_rows(replays: Sequence[Replay], assess: int) -> Rows:
     yield _false_alarm_row("Pictures, shuffled", (trial for replay in replays for trial in replay.steady()))
     for name, column in (("view", "views"), ("diagnosis", "labels")):
         trials = (
@@ -204,6 +205,7 @@ def _false_alarm_rows(replays: Sequence[Replay], pipeline: Pipeline, assess: int
         )
         yield _false_alarm_row(f"Pictures, in runs of {_RUN_FILMS} of one {name}", trials, has_target=False)
     if assess > BASELINE_FILMS:
+        pipeline = Pipeline(find_bundles())
         trials = (trial for replay in replays for trial in replay.steady_scores(pipeline, assess))
         yield _false_alarm_row("Scores and refusals, shuffled", trials)
 
@@ -212,7 +214,7 @@ def main(
     catalog: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="The list of films.")],
     split: Annotated[list[str] | None, typer.Option(help="Keep to this split. Repeat it for more.")] = None,
     trials: Annotated[int, typer.Option(min=1, help="Trials for each source and row.")] = 20,
-    assess: Annotated[int, typer.Option(help="Films of each source that the model assesses.")] = 1000,
+    assess: Annotated[int, typer.Option(help="Films of each source that the model assesses.")] = 0,
 ) -> None:
     """Print how soon each change is caught, and how often steady films raise an alarm."""
     replays = [Replay(source, trials=trials) for source in read_sources(catalog, split or [])]
@@ -221,7 +223,7 @@ def main(
     heading = ("Change", f"Caught within {_WITHIN_FILMS} films", "Median films", "Verdict")
     met = print_table(heading, _detection_rows(replays))
     heading = ("Steady films", "False alarms", "In 10,000 films", "Verdict")
-    met &= print_table(heading, _false_alarm_rows(replays, Pipeline(find_bundles()), assess))
+    met &= print_table(heading, _false_alarm_rows(replays, assess))
     raise typer.Exit(not met)
 
 

@@ -97,9 +97,10 @@ def fill(engine: sa.Engine, films: int) -> int:
         pass
     with engine.connect() as connection:
         last_id = connection.scalar(sa.select(sa.func.max(record.c.id)))
+        is_original = record.c.id.between(1, last_id)  # With both ends, PostgreSQL takes the index.
         cells = connection.execute(weeks.select()).mappings().all()
         for ago in range(1, _WEEKS):
-            copies = sa.select(f"{ago}-" + record.c.study, record.c.entry).where(record.c.id <= last_id)
+            copies = sa.select(f"{ago}-" + record.c.study, record.c.entry).where(is_original)
             connection.execute(record.insert().from_select(["study", "entry"], copies))
             connection.execute(
                 weeks.insert(), [{**cell, "week": cell["week"] - timedelta(weeks=ago)} for cell in cells]

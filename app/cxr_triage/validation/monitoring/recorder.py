@@ -5,7 +5,6 @@ from datetime import UTC
 
 import numpy as np
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from cxr_triage.inference.bundle import WEIGHTS
 from cxr_triage.inference.manifest import Manifest
@@ -160,7 +159,7 @@ def _record_reading(connection: sa.Connection, study: Study, reading: Reading) -
         return
     has_verdict = reading.agrees is not None or reading.findings is not None
     if has_verdict:
-        _keep_features(connection, study)
+        _keep_features(connection, study, token)
     seconds = (reading.read_at - study.waiting_since).total_seconds()
     entry = ReadingEntry(
         study=token,
@@ -175,17 +174,13 @@ def _record_reading(connection: sa.Connection, study: Study, reading: Reading) -
     append(connection, entry)
 
 
-def _keep_features(connection: sa.Connection, study: Study) -> None:
+def _keep_features(connection: sa.Connection, study: Study, token: str) -> None:
     """Copy the features of a study's films to where they outlive it."""
     waiting = sa.select(*(links.c[column.name] for column in features.c)).where(
         links.c.study_id == study.id, links.c.features.is_not(None)
     )
-    insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(features)
-    newest = {"encoder": insert.excluded.encoder, "features": insert.excluded.features}
-    upsert = insert.from_select(features.c.keys(), waiting).on_conflict_do_update(
-        index_elements=features.primary_key, set_=newest
-    )
-    connection.execute(upsert)
+    connection.execute(features.delete().where(features.c.study == token))
+    connection.execute(features.insert().from_select(features.c.keys(), waiting))
 
 
 def _patient_token(connection: sa.Connection, study: Study) -> str:
