@@ -2,6 +2,8 @@
 
 import json
 import logging
+import re
+from pathlib import Path
 
 from cxr_triage.runtime.logs import JsonFormatter
 from tests import films
@@ -25,6 +27,13 @@ def test_metrics_count_stages_priorities_and_refusals(client):
     assert [now - then for now, then in zip(counts(), before, strict=True)] == [2, 2, 1, 1, 1, 1]
     assert metric(client, "films_total", priority=priority) > 0
     assert metric(client, "requests_total", route="/v1/predict", status="415") > 0
+
+
+def test_the_manual_lists_every_metric(client):
+    manual = (Path(__file__).parents[2] / "docs/api.md").read_text(encoding="utf-8")
+    documented = re.findall(r"^\| `(\w+)` \|", manual.partition("## Metrics")[2], re.MULTILINE)
+    served = re.findall(r"^# TYPE cxr_triage_(\w+) ", client.get("/metrics").text, re.MULTILINE)
+    assert set(documented) == {name for name in served if not name.endswith("_created")}
 
 
 def test_a_failure_is_a_problem_and_its_text_stays_out_of_the_log(client, pipeline, monkeypatch, caplog):

@@ -18,6 +18,12 @@ def test_the_command_starts_without_heavy_imports():
     assert python(code).stdout == "set()\n"
 
 
+def test_the_settings_load_without_heavy_imports():
+    heavy = {"numpy", "sqlalchemy", "fastapi", "httpx"}  # The supervisor would carry them too.
+    code = f"import sys, cxr_triage.runtime.supervisor; print({heavy} & set(sys.modules))"
+    assert python(code).stdout == "set()\n"
+
+
 def test_a_missing_training_extra_is_one_line(tmp_path):
     code = (
         "import sys, cxr_triage.cli as c; sys.modules.update(torch=None, lightning=None, onnx=None); c.main()"

@@ -17,7 +17,6 @@ from cxr_triage.inference.session import CUDA
 from cxr_triage.ingest.intake import Intake
 from cxr_triage.ingest.listeners import open_listeners
 from cxr_triage.ingest.status import StoreStatus
-from cxr_triage.ingest.tcp import TcpListener
 from cxr_triage.metrics import FILMS, STAGE_SECONDS, UNDELIVERED, DatabaseSample
 from cxr_triage.runtime.settings import ServiceSettings
 from cxr_triage.runtime.workers import WorkerPool, count_workers
@@ -38,6 +37,7 @@ from cxr_triage.worklist.rules import Transition
 log = logging.getLogger(__name__)
 
 _HOUSEKEEPING_SECONDS = 30
+_PAUSE_SECONDS = 0.1  # Housekeeping pauses between batches, since SQLite has one writer and films come first.
 
 
 class Services:
@@ -86,7 +86,9 @@ class Services:
                 stack.callback(self._candidate.stop)
             UNDELIVERED.set_function(DatabaseSample(lambda: self.outbox.backlog().total))
             stack.callback(UNDELIVERED.set_function, lambda: math.nan)
-            threading.Thread(target=self._keep_house, name="housekeeping", daemon=True).start()
+            housekeeper = threading.Thread(target=self._keep_house, name="housekeeping", daemon=True)
+            housekeeper.start()
+            stack.callback(housekeeper.join, timeout=1)  # A frozen database must not hold up the exit.
             stack.callback(self._stopping.set)
             self._running = stack.pop_all()
         return self
@@ -106,11 +108,14 @@ class Services:
         The caller has counted `content` with `workers.hold` as it arrived, and releases it afterwards.
         """
         examine = partial(self.intake.examine, content, too_large=too_large, sender=sender)
-        return self.intake.commit(self.workers.call(examine, holding=0))
+        return self.intake.commit(self.workers.call(examine))
 
-    def listeners(self, host: str) -> list[TcpListener]:
-        """Build the C-STORE and HL7 listeners that have a port. `host` is the address that HTTP is on."""
-        return open_listeners(
+    def listen(self, host: str) -> None:
+        """Start the C-STORE and HL7 listeners that have a port. `host` is the address that HTTP is on.
+
+        When the service stops they stop first, so that their last commits succeed.
+        """
+        listeners = open_listeners(
             self.settings,
             self.settings,
             host=host,
@@ -118,10 +123,7 @@ class Services:
             capacity=self.workers,
             apply=self.repository.apply,
         )
-
-    def listen(self, host: str) -> None:
-        """Start the listeners. When the service stops they stop first, so that their last commits succeed."""
-        for listener in self.listeners(host):
+        for listener in listeners:
             listener.start()
             self._running.callback(listener.stop)
 
@@ -168,15 +170,24 @@ class Services:
                 worker.wake()
 
     def _keep_house(self) -> None:
+        chores = (self._review_priors, self.repository.promote_overdue, self._expire, self.monitor.catch_up)
         while not self._stopping.is_set():
-            try:
-                while not self._stopping.is_set() and self.repository.review_priors():
-                    self._stopping.wait(0.1)
-                self.repository.promote_overdue()
-                while not self._stopping.is_set() and (count := self.repository.expire()):
-                    log.info("Studies expired", extra={"count": count})
-                    self._stopping.wait(0.1)  # SQLite has one writer, and films come first.
-                self.monitor.catch_up()
-            except Exception:
-                log.exception("The worklist could not be tidied")
+            for chore in chores:
+                try:
+                    chore()
+                except Exception:  # One that keeps failing must not stop the others.
+                    log.exception("Housekeeping failed")
+                if self._stopping.is_set():
+                    return
             self._stopping.wait(_HOUSEKEEPING_SECONDS)
+
+    def _review_priors(self) -> None:
+        while self.repository.review_priors():
+            if self._stopping.wait(_PAUSE_SECONDS):
+                return
+
+    def _expire(self) -> None:
+        while count := self.repository.expire():
+            log.info("Studies expired", extra={"count": count})
+            if self._stopping.wait(_PAUSE_SECONDS):
+                return

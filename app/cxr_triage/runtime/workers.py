@@ -89,28 +89,32 @@ class WorkerPool:
                 self._peak_bytes = 0
                 self._trim_heap_when_quiet()
 
-    def call(self, work: Callable[[], T], *, holding: int) -> T:
+    def call(self, work: Callable[[], T]) -> T:
         """Run `work` on a worker and block until it is done, or raise `OverloadedError` at once.
 
-        `work` keeps `holding` received bytes in memory. This is for listeners that have threads of their own.
+        This is for listeners, which have threads of their own and `hold` their bytes themselves.
         """
         with self._lock:
-            if self._jobs >= self._max_jobs or self._bytes + holding > self._max_bytes:
-                raise _overloaded()
-            self._count_job(holding)
+            self.admit()
+            self._jobs += 1
         try:
             return self._submit(work).result()
         finally:
-            self._forget_job(holding)
+            self._finish_job()
 
     async def run(self, work: Callable[[], T], *, holding: int) -> T:
-        """Run `work` on a worker, in order of arrival. The caller has been through `admit` already."""
+        """Run `work` on a worker, in order of arrival. It keeps `holding` uploaded bytes in memory.
+
+        The caller has been through `admit` and `hold` already, so nothing is refused here.
+        """
         with self._lock:
-            self._count_job(holding)
+            self._jobs += 1
+            self._bytes += holding
         try:
             return await asyncio.wrap_future(self._submit(work))
         finally:
-            self._forget_job(holding)
+            self._finish_job()
+            self.release(holding)
 
     def close(self) -> None:
         """Finish the work that has begun, and drop the rest."""
@@ -125,15 +129,9 @@ class WorkerPool:
 
         return self._threads.submit(contextvars.copy_context().run, job)  # The logs keep the request's id.
 
-    def _count_job(self, holding: int) -> None:
-        self._jobs += 1
-        self._bytes += holding
-        self._peak_bytes = max(self._peak_bytes, self._bytes)
-
-    def _forget_job(self, holding: int) -> None:
+    def _finish_job(self) -> None:
         with self._lock:
             self._jobs -= 1
-        self.release(holding)
 
     def _trim_heap_when_quiet(self) -> None:
         if self._trim:
