@@ -268,7 +268,7 @@ def test_overload_gets_a_status_to_retry_and_the_association_goes_on(listen):
         site.pool.hold(3 * MIB)
         assert opened.send_c_store(film).Status == 0xA700
         site.pool.release(3 * MIB)
-        assert site.pool.call(lambda: opened.send_c_store(film).Status, holding=0) == 0xA700
+        assert site.pool.call(lambda: opened.send_c_store(film).Status) == 0xA700
         assert opened.send_c_store(film).Status == 0
         assert holds_nothing(site.pool)
     assert len(site.files) == 1

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from cxr_triage.cli.options import file_errors
+from cxr_triage.errors import file_errors
 
 
 def monitoring(

@@ -36,7 +36,7 @@ audit_entries = sa.Table(
 )
 
 
-class Action(StrEnum):
+class AuditAction(StrEnum):
     """What was done."""
 
     LIST = "list"
@@ -63,16 +63,16 @@ class AuditEntry:
     id: int
     at: datetime
     actor: str
-    action: Action
+    action: AuditAction
     studies: list[str]
     detail: str
 
 
 _LOG_MESSAGES = {
-    Action.OPEN: "Study opened",
-    Action.MARK_READ: "Study marked read",
-    Action.MARK_UNREAD: "Study marked unread",
-    Action.GIVE_UP: "Result given up",
+    AuditAction.OPEN: "Study opened",
+    AuditAction.MARK_READ: "Study marked read",
+    AuditAction.MARK_UNREAD: "Study marked unread",
+    AuditAction.GIVE_UP: "Result given up",
 }
 
 # The actors that are no key have a colon, which no key's name can.
@@ -80,13 +80,13 @@ _DICOM = ":dicom"
 _HL7 = ":hl7"
 _SERVICE = ":service"
 
-_ACTIONS_OF_PEERS: dict[type, tuple[Action, str]] = {
-    events.InstanceMoved: (Action.MOVE, _DICOM),
-    events.InstancesRejected: (Action.REJECT, _DICOM),
-    events.OrderChanged: (Action.ORDER, _HL7),
-    events.ReportFinalized: (Action.FINAL_REPORT, _HL7),
-    events.PatientUpdated: (Action.UPDATE_PATIENT, _HL7),
-    events.Expired: (Action.EXPIRE, _SERVICE),
+_ACTIONS_OF_PEERS: dict[type, tuple[AuditAction, str]] = {
+    events.InstanceMoved: (AuditAction.MOVE, _DICOM),
+    events.InstancesRejected: (AuditAction.REJECT, _DICOM),
+    events.OrderChanged: (AuditAction.ORDER, _HL7),
+    events.ReportFinalized: (AuditAction.FINAL_REPORT, _HL7),
+    events.PatientUpdated: (AuditAction.UPDATE_PATIENT, _HL7),
+    events.Expired: (AuditAction.EXPIRE, _SERVICE),
 }
 
 
@@ -109,18 +109,20 @@ class AuditTrail:
         self._listed: dict[str, set[str]] = {}
         self._listed_since = time.monotonic()
 
-    def record(self, action: Action, *, actor: str, studies: Collection[str] = (), detail: str = "") -> None:
+    def record(
+        self, action: AuditAction, *, actor: str, studies: Collection[str] = (), detail: str = ""
+    ) -> None:
         """Record an action, or raise if it cannot be. `detail` must hold no patient data.
 
         A listing leaves out the studies that this actor was recently recorded to have been shown.
         """
-        if action is Action.LIST and (recent := self._recently_listed(actor)) is not None:
+        if action is AuditAction.LIST and (recent := self._recently_listed(actor)) is not None:
             studies = [study for study in studies if study not in recent]
             if not studies:
                 return
         with self._engine.begin() as connection:
             _write(connection, action, actor, studies, detail)
-        if action is Action.LIST:
+        if action is AuditAction.LIST:
             with self._lock:
                 self._listed.setdefault(actor, set()).update(studies)
 
@@ -130,7 +132,7 @@ class AuditTrail:
         limit: int,
         before: int | None = None,
         actor: str | None = None,
-        action: Action | None = None,
+        action: AuditAction | None = None,
         study: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
@@ -152,7 +154,9 @@ class AuditTrail:
             query = query.where(columns.at < until)
         with self._engine.connect() as connection:
             return [
-                AuditEntry(row.id, row.at, row.actor, Action(row.action), row.studies.split(), row.detail)
+                AuditEntry(
+                    row.id, row.at, row.actor, AuditAction(row.action), row.studies.split(), row.detail
+                )
                 for row in connection.execute(query)
             ]
 
@@ -164,25 +168,31 @@ class AuditTrail:
             return self._listed.get(actor)
 
 
-def _cause_of(transition: Transition) -> tuple[Action, str] | None:
+def _cause_of(transition: Transition) -> tuple[AuditAction, str] | None:
     """Return the action and its actor, or None for a change that only follows from another."""
     match event := transition.event:
         case events.MarkedRead():
-            return Action.MARK_READ, event.reader
+            return AuditAction.MARK_READ, event.reader
         case events.MarkedUnread():
-            return Action.MARK_UNREAD, event.reader
+            return AuditAction.MARK_UNREAD, event.reader
         case events.InstanceReceived():
             known = transition.before.instances if transition.before else {}
             is_correction = event.moved_from or event.header.sop_instance_uid in known
-            return Action.CORRECT if is_correction else Action.RECEIVE, _DICOM
+            return AuditAction.CORRECT if is_correction else AuditAction.RECEIVE, _DICOM
     return _ACTIONS_OF_PEERS.get(type(event))
 
 
 def _write(
-    connection: sa.Connection, action: Action, actor: str, studies: Collection[str], detail: str
+    connection: sa.Connection, action: AuditAction, actor: str, studies: Collection[str], detail: str
 ) -> None:
-    row = {"at": now(), "actor": actor, "action": action.value, "studies": " ".join(studies), "detail": detail}
+    row = {
+        "at": now(),
+        "actor": actor,
+        "action": action.value,
+        "studies": " ".join(studies),
+        "detail": detail,
+    }
     connection.execute(audit_entries.insert(), row)
     if message := _LOG_MESSAGES.get(action):
-        subject = {"delivery": int(detail)} if action is Action.GIVE_UP else {"study": row["studies"]}
+        subject = {"delivery": int(detail)} if action is AuditAction.GIVE_UP else {"study": row["studies"]}
         log.info(message, extra={"key": actor, **subject})

@@ -8,7 +8,7 @@ from cxr_triage.api.dependencies import KeyName, ServicesDep, requires
 from cxr_triage.api.problems import ApiError, problems
 from cxr_triage.api.schemas.deliveries import DeliveriesQuery, UndeliveredPage, UndeliveredResult
 from cxr_triage.settings import Role
-from cxr_triage.worklist.audit import Action
+from cxr_triage.worklist.audit import AuditAction
 
 router = APIRouter(prefix="/v1/deliveries", tags=["PACS"], dependencies=[requires(Role.OPERATOR)])
 
@@ -40,4 +40,4 @@ def abandon(delivery_id: _DeliveryId, services: ServicesDep, key: KeyName) -> No
     """Drop a result that will never be taken. Until then it is tried again, and its study does not expire."""
     if not services.outbox.abandon(delivery_id):
         raise ApiError("unknown_delivery", "No such result is waiting.")
-    services.audit.record(Action.GIVE_UP, actor=key, detail=str(delivery_id))
+    services.audit.record(AuditAction.GIVE_UP, actor=key, detail=str(delivery_id))

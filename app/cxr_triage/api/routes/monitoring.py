@@ -12,7 +12,7 @@ from cxr_triage.api.schemas.monitoring import BaselineReset, MonitoringView
 from cxr_triage.settings import Role
 from cxr_triage.validation.monitoring.figures import Alarms, Summary
 from cxr_triage.validation.monitoring.summary import Selection
-from cxr_triage.worklist.audit import Action
+from cxr_triage.worklist.audit import AuditAction
 
 SelectionQuery = Annotated[Selection, Query()]
 
@@ -50,7 +50,7 @@ def reset_baseline(reset: BaselineReset, services: ServicesDep, key: KeyName) ->
     """End a station's alarms, and learn its baseline anew from its next films. Give the other alarms."""
     if not services.monitor.reset_baseline(reset.station):
         raise ApiError("unknown_station")
-    services.audit.record(Action.RESET_BASELINE, actor=key, detail=reset.station)
+    services.audit.record(AuditAction.RESET_BASELINE, actor=key, detail=reset.station)
     return Alarms(alarms=services.monitor.alarms())
 
 

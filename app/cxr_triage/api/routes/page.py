@@ -18,7 +18,7 @@ from cxr_triage.errors import FilmError
 from cxr_triage.imaging import film_jpeg, open_dicom
 from cxr_triage.runtime.services import Services
 from cxr_triage.settings import MIB, Role
-from cxr_triage.worklist.audit import Action
+from cxr_triage.worklist.audit import AuditAction
 from cxr_triage.worklist.header import InstanceHeader
 from cxr_triage.worklist.outcome import Outcome, heatmaps_of
 from cxr_triage.worklist.presence import Claim
@@ -60,7 +60,7 @@ def report_presence(report: PresenceReport, services: ServicesDep, reader: Reade
     if report.study_id is None:
         return None
     study = listed_study(services, report.study_id, reader)
-    services.audit.record(Action.LIST, actor=reader.key_name, studies=[study.id])
+    services.audit.record(AuditAction.LIST, actor=reader.key_name, studies=[study.id])
     return study
 
 

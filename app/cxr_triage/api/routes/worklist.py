@@ -22,7 +22,7 @@ from cxr_triage.api.schemas.worklist import (
 )
 from cxr_triage.runtime.services import Services
 from cxr_triage.settings import Role
-from cxr_triage.worklist.audit import Action
+from cxr_triage.worklist.audit import AuditAction
 from cxr_triage.worklist.events import MarkedRead, MarkedUnread
 from cxr_triage.worklist.listing import Filters
 from cxr_triage.worklist.presence import Reader
@@ -57,7 +57,7 @@ def list_studies(
     The audit trail records which studies the key was shown.
     """
     page = services.listing.page(Filters(**vars(query)))
-    services.audit.record(Action.LIST, actor=reader.key_name, studies=[row.id for row in page.rows])
+    services.audit.record(AuditAction.LIST, actor=reader.key_name, studies=[row.id for row in page.rows])
     open_by = services.presence.others(reader)
     return StudyPage(
         studies=[ListedStudy.of(row, open_by) for row in page.rows],
@@ -86,7 +86,7 @@ def open_study(study_id: StudyId, services: ServicesDep, reader: ReaderDep) -> O
         HistoryItem.model_validate(item, from_attributes=True)
         for item in services.repository.history(study_id)
     ]
-    services.audit.record(Action.OPEN, actor=reader.key_name, studies=[study_id])
+    services.audit.record(AuditAction.OPEN, actor=reader.key_name, studies=[study_id])
     return OpenedStudy(**vars(listed), films=films, history=history)
 
 

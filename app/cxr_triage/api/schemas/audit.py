@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 
-from cxr_triage.worklist.audit import Action
+from cxr_triage.worklist.audit import AuditAction
 
 
 def _in_utc(moment: datetime) -> datetime:
@@ -23,7 +23,7 @@ class AuditQuery(BaseModel):
     """Which entries to list."""
 
     actor: str | None = Field(default=None, pattern=r"^[^\x00]*$", description="Only this actor's entries.")
-    action: Action | None = Field(default=None, description="Only the entries of this action.")
+    action: AuditAction | None = Field(default=None, description="Only the entries of this action.")
     study: str | None = Field(
         default=None, pattern="^[0-9a-f]{32}$", description="Only the entries that name this study's `id`."
     )
@@ -49,7 +49,7 @@ class AuditEntryView(BaseModel):
         "service itself.",
         examples=["ward"],
     )
-    action: Action = Field(description="What was done.", examples=["open"])
+    action: AuditAction = Field(description="What was done.", examples=["open"])
     studies: list[str] = Field(
         description="The `id` of each study that was shown or changed.",
         examples=[["5f1d7a0c9b3e4d62a8c1f0e97b2d4a36"]],
