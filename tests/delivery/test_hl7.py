@@ -108,6 +108,12 @@ def test_a_withdrawal_repeats_no_finding_and_has_a_control_id_of_its_own():
     assert got["MSH.10"] != oru(RESULT)["MSH.10"]
 
 
+def test_the_summary_says_that_a_prior_is_one():
+    got = oru(RESULT.replace(study=RESULT.study.replace(prior=True)))
+
+    assert observations_in(got)["121111"].endswith("This is a prior study, not a current one.")
+
+
 def test_a_result_is_not_dated_before_its_film():
     got = oru(result("hl7", StudyDate="20260201", StudyTime="180000", TimezoneOffsetFromUTC="+0900"))
 

@@ -50,14 +50,7 @@ class FhirDestination:
         self._url = url
         self._settings = settings
         self._name_diseases = name_diseases
-        self._http = HttpClient(
-            self.name,
-            url,
-            timeout=settings.delivery_timeout,
-            ca_file=settings.fhir_ca_file,
-            client_cert=settings.fhir_client_cert,
-            credentials=settings.credentials("fhir"),
-        )
+        self._http = HttpClient(self.name, url, settings.http_options("fhir"))
 
     def render(self, message: OutboxMessage, picture: bytes | None) -> bytes:
         """Write the transaction."""

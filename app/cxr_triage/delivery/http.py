@@ -4,7 +4,6 @@ import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import httpx
@@ -19,7 +18,7 @@ from cxr_triage.delivery.connection import (
     unreachable,
 )
 from cxr_triage.delivery.destination import DeliveryError, OutageError
-from cxr_triage.delivery.settings import Credentials
+from cxr_triage.delivery.settings import HttpOptions
 
 if TYPE_CHECKING:
     from authlib.oauth2.rfc6749 import OAuth2Token
@@ -58,24 +57,12 @@ class HttpClient:
     It follows no redirect and uses no proxy, so patient data goes only where it was told to go.
     """
 
-    def __init__(
-        self,
-        name: str,
-        url: AnyUrl,
-        *,
-        timeout: float,
-        ca_file: Path | None = None,
-        client_cert: Path | None = None,
-        credentials: Credentials | None = None,
-    ) -> None:
+    def __init__(self, name: str, url: AnyUrl, options: HttpOptions) -> None:
         self._name = name
         self._url = httpx.URL(str(url))
-        self._timeout = timeout
-        self._credentials = credentials or Credentials()
-        self._client = _open_client(tls_context(ca_file, client_cert))
-        self._oauth = None
-        if self._credentials.oauth_token_url:
-            self._oauth = OAuthTokens(name, self._credentials, tls_context(ca_file, client_cert))
+        self._options = options
+        self._client = _open_client(tls_context(options.ca_file, options.client_cert))
+        self._oauth = OAuthTokens(name, options) if options.oauth_token_url else None
 
     def request(
         self,
@@ -89,7 +76,7 @@ class HttpClient:
         """Send a request to a path under the server's URL. Raise OutageError if no answer comes in time."""
         url = self._url.copy_with(path=f"{self._url.path.rstrip('/')}/{path}") if path else self._url
         url = url.copy_merge_params(query) if query else url
-        with Deadline(self._timeout) as deadline:
+        with Deadline(self._options.timeout) as deadline:
 
             def exchange() -> Answer:
                 request = self._client.build_request(method, url, headers=headers, content=body)
@@ -118,14 +105,14 @@ class HttpClient:
             self._oauth.close()
 
     def _log_in(self, request: httpx.Request, deadline: Deadline) -> httpx.Auth | None:
-        credentials = self._credentials
+        options = self._options
         if self._oauth:
             request.headers["Authorization"] = f"Bearer {self._oauth.token(deadline)}"
-        elif credentials.token:
-            request.headers["Authorization"] = f"Bearer {credentials.token.get_secret_value()}"
-        elif credentials.username:
-            password = credentials.password.get_secret_value() if credentials.password else ""
-            return httpx.BasicAuth(credentials.username, password)
+        elif options.token:
+            request.headers["Authorization"] = f"Bearer {options.token.get_secret_value()}"
+        elif options.username:
+            password = options.password.get_secret_value() if options.password else ""
+            return httpx.BasicAuth(options.username, password)
         return None
 
 
@@ -135,10 +122,11 @@ class OAuthTokens:
     Authlib writes the request and reads the token. We carry them ourselves, within the attempt's limits.
     """
 
-    def __init__(self, name: str, credentials: Credentials, tls: ssl.SSLContext) -> None:
+    def __init__(self, name: str, options: HttpOptions) -> None:
         self._name = f"token endpoint of the {name}"
-        self._credentials = credentials
+        self._options = options
         self._token: OAuth2Token | None = None
+        tls = tls_context(options.ca_file, options.client_cert)
         tls.load_default_certs()  # A public login service may guard a server that has a private CA.
         self._client = _open_client(tls)
 
@@ -162,13 +150,13 @@ class OAuthTokens:
         from authlib.oauth2.client import DEFAULT_HEADERS
         from authlib.oauth2.rfc6749.parameters import prepare_token_request
 
-        credentials = self._credentials
-        secret = credentials.oauth_client_secret and credentials.oauth_client_secret.get_secret_value()
-        url, headers, form = ClientAuth(credentials.oauth_client_id, secret).prepare(
+        options = self._options
+        secret = options.oauth_client_secret and options.oauth_client_secret.get_secret_value()
+        url, headers, form = ClientAuth(options.oauth_client_id, secret).prepare(
             "POST",
-            str(credentials.oauth_token_url),
+            str(options.oauth_token_url),
             dict(DEFAULT_HEADERS),
-            prepare_token_request("client_credentials", scope=credentials.oauth_scope),
+            prepare_token_request("client_credentials", scope=options.oauth_scope),
         )
         request = self._client.build_request("POST", url, headers=headers, content=form)
         answer = _exchange(self._name, self._client, request, deadline)

@@ -3,6 +3,7 @@
 import base64
 import binascii
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import unquote
 
@@ -28,6 +29,7 @@ _MllpUrl = Annotated[AnyUrl, UrlConstraints(allowed_schemes=["mllp", "mllps"], h
 
 _WEBHOOK_SECRET_PREFIX = "whsec_"
 _SHORTEST_WEBHOOK_KEY = 16
+_TLS_FIELDS = ("ca_file", "client_cert")
 _OAUTH_REQUIRED = ("oauth_token_url", "oauth_client_id", "oauth_client_secret")
 _LOGIN_FIELDS = ("username", "password", "token", *_OAUTH_REQUIRED, "oauth_scope")
 
@@ -37,9 +39,12 @@ _TOKEN_URL = "The token endpoint, for OAuth2 client credentials."
 
 
 @dataclass(frozen=True)
-class Credentials:
-    """How the service proves who it is to a web server: by Basic, by a fixed token, or by OAuth2."""
+class HttpOptions:
+    """How to talk to one web server: the limit on time, TLS, and a login by Basic, a token or OAuth2."""
 
+    timeout: float
+    ca_file: Path | None = None
+    client_cert: Path | None = None
     username: str | None = None
     password: SecretStr | None = None
     token: SecretStr | None = None
@@ -100,9 +105,10 @@ class DeliverySettings(Variables):
         20, gt=0, le=120, description="Seconds that one attempt at a destination may take in all."
     )
 
-    def credentials(self, destination: Literal["pacs", "fhir"]) -> Credentials:
-        """Gather the login variables of one destination."""
-        return Credentials(**{field: getattr(self, f"{destination}_{field}") for field in _LOGIN_FIELDS})
+    def http_options(self, destination: Literal["pacs", "fhir"]) -> HttpOptions:
+        """Gather the variables that say how to talk to one destination."""
+        given = {field: getattr(self, f"{destination}_{field}") for field in (*_TLS_FIELDS, *_LOGIN_FIELDS)}
+        return HttpOptions(self.delivery_timeout, **given)
 
     @property
     def pacs_called_aet(self) -> str:
@@ -159,7 +165,7 @@ class DeliverySettings(Variables):
     def _check_tls_is_on(self) -> Self:
         """Whoever names a certificate expects TLS, so patient data must not then leave in the clear."""
         for destination, url in (("pacs", self.pacs_url), ("hl7", self.hl7_url)):
-            for field in ("ca_file", "client_cert"):
+            for field in _TLS_FIELDS:
                 if url and url.scheme in ("dicom", "mllp") and getattr(self, f"{destination}_{field}"):
                     raise ValueError(
                         f"{_variable(destination, field)} needs TLS: "

@@ -36,14 +36,7 @@ class StowDestination:
     def __init__(self, url: AnyUrl, settings: DeliverySettings, *, name_diseases: bool = False) -> None:
         self.address = address_of(url)
         self._name_diseases = name_diseases
-        self._http = HttpClient(
-            self.name,
-            url,
-            timeout=settings.delivery_timeout,
-            ca_file=settings.pacs_ca_file,
-            client_cert=settings.pacs_client_cert,
-            credentials=settings.credentials("pacs"),
-        )
+        self._http = HttpClient(self.name, url, settings.http_options("pacs"))
 
     def render(self, message: OutboxMessage, picture: bytes | None) -> bytes:
         """Write a DICOM file."""

@@ -110,9 +110,10 @@ def headline(message: OutboxMessage) -> str:
 
 
 def summary(message: OutboxMessage) -> str:
-    """Return what a reader must see first: the priority and its reason, and whether it is a correction."""
+    """Return what a reader must see first: the priority and its reason, and any correction or prior."""
     correction = " This replaces an earlier result." if message.action is Action.REPLACEMENT else ""
-    return f"{headline(message)}: {message.reason}{correction}"
+    prior = " This is a prior study, not a current one." if message.study.prior else ""
+    return f"{headline(message)}: {message.reason}{correction}{prior}"
 
 
 def warnings(message: OutboxMessage) -> list[str]:

@@ -11,7 +11,7 @@ from pydantic import AnyUrl
 from cxr_triage.delivery import terms
 from cxr_triage.delivery.connection import address_of
 from cxr_triage.delivery.http import HttpClient
-from cxr_triage.delivery.settings import DeliverySettings
+from cxr_triage.delivery.settings import DeliverySettings, HttpOptions
 from cxr_triage.triage.priority import Priority
 from cxr_triage.worklist.message import Action, OutboxMessage, Scope, Subscription
 
@@ -28,7 +28,7 @@ class WebhookDestination:
         self.address = address_of(url)
         self._key = settings.webhook_key
         self._http = HttpClient(
-            self.name, url, timeout=settings.delivery_timeout, ca_file=settings.webhook_ca_file
+            self.name, url, HttpOptions(settings.delivery_timeout, settings.webhook_ca_file)
         )
 
     def render(self, message: OutboxMessage, picture: bytes | None) -> bytes:

@@ -61,6 +61,7 @@ def build_report(message: OutboxMessage, *, name_diseases: bool) -> Dataset:
         record_evidence=False,
         **common_arguments(message, "report"),
     )
+    report.ContinuityOfContent = "SEPARATE"  # Otherwise a viewer runs the items together as one sentence.
     join_study(report, message)
     if film := film_of(message):
         image = sr.SourceImageForMeasurementGroup(stand_in().SOPClassUID, stand_in().SOPInstanceUID)
@@ -97,6 +98,7 @@ def _measurement_group(
         measurements=list(_measurements(assessment, name_diseases)) if assessment else None,
         qualitative_evaluations=list(_evaluations(message)),
     )
+    group[0].ContinuityOfContent = "SEPARATE"
     items = group[0].ContentSequence
     items.append(_text(terms.SUMMARY, message.reason))
     items.extend([_text(terms.WARNING, warning) for warning in terms.warnings(message)])
