@@ -175,9 +175,7 @@ def _backbone_starts(results: Mapping[str, Any]) -> str:
         lines = ["CheXNet is a DenseNet121 that has seen no chest film before."]
     for name, history in starts.items():
         if history[0]["weights"] == "random":
-            lines.append(
-                f"**{name} starts from random weights**, so its row is no fair comparison."
-            )
+            lines.append(f"**{name} starts from random weights**, so its row is no fair comparison.")
     return "\n".join(lines)
 
 
