@@ -10,6 +10,8 @@ from cxr_triage.imaging import decode
 from cxr_triage.inference.bundle import SHIPPED, Bundle, find_bundles
 from cxr_triage.inference.session import Session
 from cxr_triage.triage.pipeline import Pipeline
+from cxr_triage.validation import statistics
+from cxr_triage.validation.seen import SeenFilms, digest_files
 from cxr_triage_training.data.sampling import EpochDataset
 from cxr_triage_training.engine.config import FewShotConfig
 from cxr_triage_training.models.network import Network
@@ -100,8 +102,41 @@ def test_ten_films_a_class_become_a_model_that_is_served(shots, tmp_path):
     for label, ill in (("shadow", True), ("not_shadow", False)):
         seen = pipeline.assess(decode(films.png(shaded(rng, ill=ill))), model="shadows")
         assert seen.label == label
+        (finding,) = [each for each in pipeline.assess(seen.film).findings if each.name == "shadow"]
+        assert (finding.present, finding.priority) == (ill, "urgent" if ill else "routine")
+        assert finding.probability == pytest.approx(seen.probabilities["shadow"], abs=0.02)
     assert seen.heatmaps["shadow"].max() > 0.99
     assert seen.model.training["data"]["labels"] == {"not_shadow": 10, "shadow": 10}
+
+
+def test_a_taught_bundle_remembers_its_films_and_is_not_overwritten(shots, tmp_path):
+    printed = run("teach", shots, tmp_path / "shadows", "--label", "not shadow=blur")
+    assert "adds no finding" in printed  # With no healthy class, it would flag every normal film.
+    bundle = Bundle.open(tmp_path / "shadows")
+    assert not bundle.manifest.findings
+    assert SeenFilms.of(bundle).holds(digest_files([shots / "Shadow" / "0.png"]))
+    with pytest.raises(SetupError, match="--overwrite"):
+        run("teach", shots, tmp_path / "shadows")
+
+
+def test_a_finding_that_is_no_better_than_chance_is_refused(shots, tmp_path):
+    rows = [
+        f"shots/{path.parent.name}/{path.name},{int(path.stem) % 2}" for path in sorted(shots.glob("*/*"))
+    ]
+    (tmp_path / "list.csv").write_text("\n".join(["path,luck", *rows]))
+    with pytest.raises(SetupError, match="no better than by chance"):
+        run("teach", tmp_path / "list.csv", tmp_path / "luck", "--finding", "luck")
+    assert not (tmp_path / "luck").exists()
+
+
+def test_a_weak_finding_is_shown_but_raises_no_priority(shots, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        statistics, "auc", lambda *_: statistics.Estimate(value=0.7, low=0.6, high=0.8, films=20)
+    )
+    assert "raises no priority" in run("teach", shots, tmp_path / "shadows")
+    pipeline = Pipeline(find_bundles(tmp_path / "shadows"), device="cpu")
+    finding = pipeline.assess(decode((shots / "Shadow" / "0.png").read_bytes())).findings[-1]
+    assert (finding.name, finding.present, finding.priority) == ("shadow", True, "routine")
 
 
 def test_teaching_names_a_picture_that_the_service_would_refuse(shots, tmp_path):

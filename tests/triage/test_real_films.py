@@ -1,15 +1,15 @@
 """The shipped default on the `val` split of the public films."""
 
 from cxr_triage.inference.bundle import SHIPPED, Bundle
-from cxr_triage.validation.catalog.loading import read_catalog, select
-from cxr_triage.validation.evaluation.figures import figures_of
-from cxr_triage.validation.evaluation.readings import Reader
+from cxr_triage.validation.catalog import read_catalog, select
+from cxr_triage.validation.evaluation.metrics import metrics_of
+from cxr_triage.validation.scoring import Scorer
 
 
 def read(catalog):
-    reader = Reader(Bundle.open(SHIPPED / "ssl-transfer"), device="cpu")
+    scorer = Scorer(Bundle.open(SHIPPED / "ssl-transfer"), device="cpu")
     films = select(read_catalog(catalog), splits=["val"])
-    return figures_of(reader.read(films), reader.manifest)
+    return metrics_of(scorer.score(films), scorer.bundle.manifest)
 
 
 def test_it_meets_the_aims_of_triage(public_films):

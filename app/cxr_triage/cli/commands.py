@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
 import typer
 
-from cxr_triage.cli.evaluate import calibrate, evaluate
+from cxr_triage.cli.calibrate import calibrate, calibration_curve
+from cxr_triage.cli.evaluate import evaluate
 from cxr_triage.cli.monitoring import monitoring
 from cxr_triage.errors import TriageError
 
@@ -120,6 +121,7 @@ def predict(
 
 cli.command()(evaluate)
 cli.command()(calibrate)
+cli.command()(calibration_curve)
 cli.command()(monitoring)
 for entry_point in metadata.entry_points(group="cxr_triage.commands"):
     cli.add_typer(entry_point.load())

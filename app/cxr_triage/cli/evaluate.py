@@ -1,122 +1,95 @@
-"""The `evaluate` and `calibrate` commands. They import what they need when they run."""
+"""The `evaluate` command. It imports what it needs when it runs, so that the others start quickly."""
 
-import math
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from cxr_triage.cli.options import file_errors
-
-Data = Annotated[Path, typer.Argument(help="A folder for each class, or a CSV file with path and label.")]
-Model = Annotated[str | None, typer.Option(help="A bundle's name or folder, else the default model.")]
-Collections = Annotated[list[str] | None, typer.Option("--collection", help="Only this one. Repeatable.")]
+from cxr_triage.cli import catalog
+from cxr_triage.errors import file_errors
 
 _REPORTS = Path("runs", "evaluation")
 
 
 def evaluate(
-    data: Data,
-    model: Model = None,
+    data: catalog.Data,
+    model: catalog.Model = None,
+    against: Annotated[str | None, typer.Option(help="Another bundle, to compare on the same films.")] = None,
     splits: Annotated[
         list[str] | None,
-        typer.Option("--split", help="train, val, test or all. Repeatable.", show_default="test"),
+        typer.Option("--split", help=catalog.SPLIT_HELP, show_default="test if DATA has splits"),
     ] = None,
-    collections: Collections = None,
+    collections: catalog.Collections = None,
+    only: catalog.Only = None,
+    without: catalog.Without = None,
+    include_seen: Annotated[
+        bool, typer.Option("--include-seen", help="Also score the films that the model was fitted on.")
+    ] = False,
     refuse: Annotated[
         Path | None,
         typer.Option(help="Images that are no chest films, listed like DATA and labelled by kind."),
     ] = None,
     copies: Annotated[int, typer.Option(min=0, help="Films to try as negatives and turned round too.")] = 100,
-    out: Annotated[Path, typer.Option(file_okay=False, help="For the figures and the report.")] = _REPORTS,
+    robustness: Annotated[
+        int, typer.Option(min=0, help="Films to try recompressed, cut off, mirrored and in montages too.")
+    ] = 0,
+    out: Annotated[
+        Path, typer.Option(file_okay=False, help="For the figures, the report and one row a film.")
+    ] = _REPORTS,
     record: Annotated[
         bool, typer.Option("--record", help="Put the figures in the manifest and card.")
     ] = False,
+    columns: catalog.Columns = None,
+    labels: catalog.Labels = None,
+    films: catalog.Films = None,
+    encoding: catalog.Encoding = "utf-8",
+    sheet: catalog.Sheet = None,
 ) -> None:
     """Score a model on labelled films, through the serving pipeline, and write a report."""
     from cxr_triage.settings import Settings
     from cxr_triage.validation import card
     from cxr_triage.validation.catalog import read_catalog
-    from cxr_triage.validation.evaluation.choices import ALL, choose_bundle, choose_films
-    from cxr_triage.validation.evaluation.run import FIGURES, REPORT, evaluate_bundle
-    from cxr_triage.validation.evaluation.tables import METHOD, print_table, tables_of
+    from cxr_triage.validation.catalog.loading import with_splits
+    from cxr_triage.validation.choices import ALL, choose_bundle, choose_films
+    from cxr_triage.validation.evaluation import run, tables
+    from cxr_triage.validation.reporting.tables import print_table
 
-    settings, listed, splits = Settings.load(), read_catalog(data), splits or ["test"]
+    settings = Settings.load()
     bundle = choose_bundle(model, settings)
-    films, words = choose_films(listed, data, splits=splits, collections=collections or ())
+    other = choose_bundle(against, settings) if against else None
+    bundles = [bundle, other] if other else [bundle]
+    options = catalog.sheet_options(columns, labels, films, encoding, sheet, bundles=bundles)
+    listed = read_catalog(data, make_splits=False, options=options)
+    splits = [split.casefold() for split in splits or ["test" if listed[0].split else ALL]]
+    records, words = choose_films(
+        listed if ALL in splits else with_splits(listed),
+        data,
+        splits=splits,
+        collections=collections or (),
+        only=only or (),
+        without=without or (),
+    )
     images = read_catalog(refuse, make_splits=False) if refuse else []
     if refuse and images[0].split:
         images, _ = choose_films(images, refuse, splits=splits)
-    with file_errors():
-        summary = evaluate_bundle(
-            bundle, films, out, data=words, to_refuse=images, copies=copies, device=settings.device
-        )
-        if record:
-            card.record(bundle, summary)
-    typer.echo(f"{summary.model} {summary.version} on {words}\n{METHOD}\n")
-    for table in tables_of(summary):
-        print_table(table)
-    if len(films) < len(listed) and not collections:
-        typer.echo(f"These are {len(films)} of the {len(listed)} films. --split {ALL} takes every one.")
-    typer.echo(f"Wrote {out / FIGURES} and {out / REPORT}, which have every interval.")
-    if record:
-        typer.echo(f"Recorded the figures in {bundle.folder}.")
-
-
-def calibrate(
-    data: Data,
-    out: Annotated[Path, typer.Option(file_okay=False, help="A new folder for the new bundle.")],
-    model: Model = None,
-    splits: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--split", help="train, val, test or all. Repeatable.", show_default="val if DATA has splits"
-        ),
-    ] = None,
-    collections: Collections = None,
-    without: Annotated[list[str] | None, typer.Option(help="Leave this collection out. Repeatable.")] = None,
-    offsets: Annotated[
-        list[str] | None,
-        typer.Option("--offset", metavar="LABEL=NUMBER", help="Add to a label's fitted logit. Repeatable."),
-    ] = None,
-    version: Annotated[str | None, typer.Option(help="Else the old one with a mark of the fit.")] = None,
-) -> None:
-    """Show how a model does on your labelled films, and write a bundle that is calibrated to them."""
-    from cxr_triage.settings import PREFIX, Settings
-    from cxr_triage.validation.calibration.run import calibrate_bundle
-    from cxr_triage.validation.catalog import read_catalog
-    from cxr_triage.validation.evaluation import tables
-    from cxr_triage.validation.evaluation.choices import ALL, choose_bundle, choose_films
-
-    added = dict(map(_offset, offsets or ()))
-    settings, listed = Settings.load(), read_catalog(data, make_splits=False)
-    base, splits = choose_bundle(model, settings), splits or ["val" if listed[0].split else ALL]
-    films, words = choose_films(
-        listed, data, splits=splits, collections=collections or (), without=without or ()
+    extras = run.EvaluationOptions(
+        against=other,
+        # Whoever asks for these splits by name wants the very films that a model was fitted on.
+        include_seen=include_seen or set(splits) <= {"train", "val"},
+        to_refuse=images,
+        copies=copies,
+        robustness=robustness,
+        device=settings.device,
     )
     with file_errors():
-        result = calibrate_bundle(
-            base, films, out, data=words, offsets=added, version=version, device=settings.device
-        )
-    old, new = base.manifest, result.bundle.manifest
-    typer.echo(f"{old.name} {old.version} on {words}\n{tables.METHOD}\n")
-    columns = {"Before": result.before, "After, cross-validated": result.after.figures}
-    tables.print_table(tables.figure_table(f"{len(films)} films", columns))
-    tables.print_table(tables.confusion_table(result.after))
-    tables.print_table(tables.change_table(old, new))
-    for note in result.notes:
-        typer.echo(note)
-    typer.echo(f"Wrote {new.name} {new.version}. To serve it, set {PREFIX}MODELS_DIR={out}")
-
-
-def _offset(text: str) -> tuple[str, float]:
-    from cxr_triage.validation.catalog.labels import normalise
-
-    label, _, number = text.rpartition("=")
-    try:
-        offset = float(number)
-    except ValueError:
-        offset = math.nan
-    if not label or not math.isfinite(offset):
-        raise typer.BadParameter(f"{text} is not like covid=-0.5", param_hint="--offset")
-    return normalise(label), offset
+        summary = run.evaluate_bundle(bundle, records, out, data=words, options=extras)
+        if record:
+            card.record(bundle, summary)
+    typer.echo(f"{summary.model} {summary.version} on {tables.provenance(summary)}\n{tables.METHOD}\n")
+    for table in tables.tables_of(summary):
+        print_table(table)
+    if len(records) < len(listed) and not (collections or only or without):
+        typer.echo(f"These are {len(records)} of the {len(listed)} films. --split {ALL} takes every one.")
+    typer.echo(f"Wrote {run.REPORT} and {run.FIGURES}, with every interval, and {run.PREDICTIONS} to {out}.")
+    if record:
+        typer.echo(f"Recorded the figures in {bundle.folder}.")

@@ -1,1 +1,1 @@
-"""Measures and calibrates a bundle on labelled films. Needs only the base install."""
+"""What a site runs on its own films, without PyTorch: catalogs, evaluation, calibration and monitoring."""

@@ -1,31 +1,30 @@
 """A bundle's model card: its manifest in words, then what its authors wrote of data, terms and limits."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from pydantic import JsonValue, ValidationError
 
 from cxr_triage.inference.bundle import CARD, Bundle
-from cxr_triage.inference.manifest import Manifest
+from cxr_triage.inference.manifest import FindingSpec, Manifest
 from cxr_triage.triage.wording import NOTICE, limits_of
 from cxr_triage.validation.evaluation.summary import Summary
-from cxr_triage.validation.evaluation.tables import METHOD, Cell, Table, parts_of, tables_of
-from cxr_triage.validation.reporting.tables import markdown_table
+from cxr_triage.validation.evaluation.tables import METHOD, provenance, tables_of
+from cxr_triage.validation.reporting.tables import Table, as_markdown, escape_markdown
 
 _MARKER = "<!-- The text above is generated from manifest.json. The text below is kept as it is written. -->"
 _UNWRITTEN = "## Data, terms and limits\n\nThe author of this bundle has not described them."
 
 
 def write_card(bundle: Bundle, *, authored: str | None = None) -> None:
-    """`authored` is Markdown. Without it, the card keeps the authored text that it has."""
+    """Write the card. `authored` is Markdown; without it, the card keeps the authored text that it has."""
     authored = authored_text(bundle) if authored is None else authored
     card = "\n\n".join([*_generated(bundle.manifest), _MARKER, authored.strip()])
     (bundle.folder / CARD).write_text(card + "\n", encoding="utf-8", newline="\n")
 
 
 def authored_text(bundle: Bundle) -> str:
-    """All of a card that was not generated counts as authored."""
+    """Return all of a card that was not generated."""
     card = bundle.folder / CARD
     return card.read_text(encoding="utf-8").split(_MARKER, 1)[-1] if card.exists() else _UNWRITTEN
 
@@ -37,7 +36,7 @@ def record(bundle: Bundle, summary: Summary) -> None:
 
 
 def summaries_in(manifest: Manifest) -> dict[str, Summary]:
-    """The entries of `figures` that are evaluations. The others may hold anything."""
+    """Return the entries of the manifest's `figures` that are evaluations. The others may hold anything."""
     summaries = {}
     for name, entry in manifest.figures.items():
         with suppress(ValidationError):
@@ -46,31 +45,53 @@ def summaries_in(manifest: Manifest) -> dict[str, Summary]:
 
 
 def _generated(manifest: Manifest) -> Iterator[str]:
-    yield f"# {_text(manifest.name)} {_text(manifest.version)}"
-    yield _text(manifest.description)
-    yield f"**{NOTICE}** {limits_of(manifest).capitalize()}."
-    if manifest.thresholds is None:
-        yield "This bundle only classifies. The default model gates each film and sets its priority."
+    yield f"# {escape_markdown(manifest.name)} {escape_markdown(manifest.version)}"
+    yield escape_markdown(manifest.description)
+    yield f"**{NOTICE}** {_role(manifest)}"
+    if manifest.findings:
+        header = ["Finding", "Code", "Present from", "Priority", "Stat from", "AUC"]
+        yield "## Findings"
+        yield as_markdown(Table("", header, list(map(_finding_row, manifest.findings))))
     shown = {"labels", "input_size", "calibration", "thresholds"}
     yield from _facts("Model", manifest.model_dump(mode="json", include=shown))
     yield from _facts("Training", manifest.training)
     summaries = summaries_in(manifest)
     for summary in summaries.values():
-        yield f"## Figures on {_text(summary.data)}"
-        yield f"{summary.films} films. {METHOD}"
+        yield f"## Figures on {escape_markdown(summary.data)}"
+        yield f"{escape_markdown(provenance(summary))} {METHOD}"
         for table in tables_of(summary):
-            yield f"### {_text(table.title)}"
-            yield _markdown(table)
+            yield f"### {escape_markdown(table.title)}"
+            yield as_markdown(table)
     yield from _facts("Other figures", {k: v for k, v in manifest.figures.items() if k not in summaries})
+
+
+def _role(manifest: Manifest) -> str:
+    if manifest.is_add_on:
+        return "This bundle adds its findings to those of the default model, which gates each film."
+    if manifest.thresholds is None:
+        return "This bundle only classifies. The default model gates each film and sets its priority."
+    limits = limits_of(manifest)
+    return f"{escape_markdown(limits[0].upper() + limits[1:])}."
+
+
+def _finding_row(spec: FindingSpec) -> list[str]:
+    return [
+        spec.words,
+        f"{spec.code.scheme} {spec.code.value}",
+        f"{spec.threshold:.3g}",
+        spec.priority if spec.raises_priority else "raises none",
+        "" if spec.stat_from is None else f"{spec.stat_from:.3g}",
+        "" if spec.auc is None else f"{spec.auc:.3f}",
+    ]
 
 
 def _facts(title: str, facts: Mapping[str, JsonValue]) -> Iterator[str]:
     if rows := list(_flattened(facts, "")):
         yield f"## {title}"
-        yield _markdown(Table(title, ["Item", "Value"], rows))
+        yield as_markdown(Table(title, ["Item", "Value"], rows))
 
 
-def _flattened(facts: Mapping[str, JsonValue], above: str) -> Iterator[list[Cell]]:
+def _flattened(facts: Mapping[str, JsonValue], above: str) -> Iterator[list[str]]:
     for key, value in facts.items():
         if isinstance(value, list) and any(isinstance(item, dict) for item in value):
             value = {str(place): item for place, item in enumerate(value, 1)}
@@ -78,16 +99,3 @@ def _flattened(facts: Mapping[str, JsonValue], above: str) -> Iterator[list[Cell
             yield from _flattened(value, f"{above}{key}: ")
         elif value not in (None, []):
             yield [above + key, ", ".join(map(str, value)) if isinstance(value, list) else str(value)]
-
-
-def _markdown(table: Table) -> str:
-    def cell(content: Cell) -> str:
-        value, *rest = parts_of(content)
-        return f"{value} ({', '.join(rest)})" if rest else _text(value)
-
-    return markdown_table([*map(_text, table.header)], (map(cell, row) for row in table.rows))
-
-
-def _text(text: str) -> str:
-    """On one line, with nothing that Markdown would act on."""
-    return re.sub(r"[\\`*\[\]<>|~]|(?<!\w)_", r"\\\g<0>", " ".join(text.split()))

@@ -1,4 +1,4 @@
-"""Writing a new bundle, for `export`, `teach` and `calibrate` alike: no silent overwrite, no reused version."""
+"""How `export`, `teach` and `calibrate` write a bundle, with no silent overwrite and no reused version."""
 
 import hashlib
 from collections.abc import Iterator

@@ -77,7 +77,7 @@ class ScoredFilm:
         return set(self.warnings) <= {MIRRORED.code}
 
     def under(self, bundle: Bundle) -> "ScoredFilm":
-        """Return what the same graph makes of the film with this bundle's heads, calibration and thresholds."""
+        """Score the film again with the heads, calibration and thresholds of a bundle on the same graph."""
         if self.refusal:
             return self
         manifest = bundle.manifest

@@ -1,11 +1,11 @@
-"""The commands that write a bundle: `export` and `teach`."""
+"""The `export` command."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, echo
 
-from cxr_triage_training.cli.options import BundleFolder, Catalog, read_training_films, training_command
+from cxr_triage_training.cli.options import BundleFolder, Catalog, training_command
 
 if TYPE_CHECKING:
     from cxr_triage.inference.bundle import Bundle
@@ -48,22 +48,9 @@ def export(
     _say_how_to_serve(written)
 
 
-@training_command
-def teach(catalog: Catalog, bundle: BundleFolder, *, version: str = "1.0.0") -> None:
-    """Make a classifier for new classes from about ten films of each, on the default model's encoder."""
-    films = read_training_films(catalog, None, make_splits=False)
-    from cxr_triage_training.recipes.fewshot import probe
-
-    written = probe.teach(default_bundle(), films, bundle, version=version)
-    figures: Any = written.manifest.figures["cross_validation"]
-    accuracy = "{value:.0%} (95% interval {low:.0%} to {high:.0%})".format(**figures["accuracy"])
-    echo(f"Cross-validated accuracy over {', '.join(written.manifest.labels)}: {accuracy}.")
-    _say_how_to_serve(written)
-
-
 def default_bundle() -> "Bundle":
     from cxr_triage.settings import Settings
-    from cxr_triage.validation.evaluation.choices import choose_bundle
+    from cxr_triage.validation.choices import choose_bundle
 
     return choose_bundle(None, Settings.load())
 

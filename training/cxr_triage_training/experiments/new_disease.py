@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from cxr_triage.errors import SetupError
 from cxr_triage.inference.bundle import Bundle
@@ -15,11 +14,12 @@ from cxr_triage.inference.manifest import NORMAL
 from cxr_triage.validation import statistics
 from cxr_triage.validation.catalog import Record, select
 from cxr_triage.validation.catalog.selection import describe, stratified
+from cxr_triage.validation.scoring import Scorer, assessed
 from cxr_triage.validation.statistics import Array
 from cxr_triage_training.engine.config import FewShotConfig
 from cxr_triage_training.engine.runs import InitialWeights
 from cxr_triage_training.recipes.fewshot.classifier import FrozenEncoder, draw_shots, train_few_shot
-from cxr_triage_training.recipes.fewshot.probe import encode, fit_probe
+from cxr_triage_training.recipes.fewshot.probe import class_probabilities, fit_heads
 
 _DISEASE = "disease"
 _REST = "rest"
@@ -48,7 +48,8 @@ def compare_encoders(
     val, test = (select(films, splits=[split]) for split in ("val", "test"))
     others = select(test, without=[disease], strict=False)
     test = select(test, only=[disease], strict=False) + stratified(others, lambda _: _MOST_OF_A_LABEL, 0)
-    passed = {f.path: seen for f, seen in encode(base, val + test).items() if isinstance(seen, np.ndarray)}
+    scored = assessed(Scorer(base, device="cpu").score(val + test))
+    passed = {film.record.path: film.outputs["features"] for film in scored}
     val = [replace(f, label=_DISEASE if f in ill_films else _REST) for f in val if f.path in passed]
     test = [film for film in test if film.path in passed]
     ill = np.array([film in ill_films for film in test])
@@ -74,13 +75,13 @@ def compare_encoders(
             measures["auc_among_abnormal"] = statistics.auc(ill[abnormal], chances[abnormal]).value
         return measures
 
-    test_features = torch.from_numpy(features(test))
+    test_features = features(test)
     probed = []
     generative = []
     for seed, drawn in enumerate(lessons):
         announce(f"Draw {seed + 1} of {draws}")
-        probe = fit_probe(features(drawn), np.array([film.label == _DISEASE for film in drawn], int))
-        probed.append(scores(probe.linear(test_features).softmax(1)[:, 1].numpy()))
+        heads = fit_heads(features(drawn), np.array([film.label == _DISEASE for film in drawn], int))
+        probed.append(scores(class_probabilities(heads, test_features)[:, 1]))
         with tempfile.TemporaryDirectory() as folder:
             network = train_few_shot(Path(folder), drawn, frozen, replace(config, seed=seed))
         generative.append(scores(frozen.probabilities(network, test, _DISEASE)))

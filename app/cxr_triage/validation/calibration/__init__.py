@@ -1,1 +1,1 @@
-"""Fits a bundle's probabilities and thresholds to labelled films. Needs only the base install."""
+"""Fitting a bundle to one site's labelled films, and judging whether that made it better."""

@@ -1,1 +1,1 @@
-"""How well a bundle does, measured through the serving pipeline. Needs only the base install."""
+"""How well a bundle does on labelled films, measured through the serving pipeline."""

@@ -1,107 +1,132 @@
-"""An evaluation as one HTML page that needs no other file."""
+"""The files of an evaluation that hold films: one HTML page that needs no other file, and one row a film."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from xml.etree.ElementTree import Element, tostring
+from typing import NamedTuple
 
 from cxr_triage.imaging import data_url
-from cxr_triage.inference.manifest import NORMAL, Manifest
+from cxr_triage.inference.manifest import Manifest
 from cxr_triage.triage.priority import Priority
-from cxr_triage.triage.wording import NOTICE
-from cxr_triage.validation.catalog.labels import is_disease, positive_classes, right_answers
+from cxr_triage.validation import statistics
+from cxr_triage.validation.catalog.labels import is_disease, right_answers
 from cxr_triage.validation.catalog.pixels import read_film
-from cxr_triage.validation.evaluation import figures
-from cxr_triage.validation.evaluation.markup import tag
-from cxr_triage.validation.evaluation.plots import reliability_plot, roc_plot
-from cxr_triage.validation.evaluation.readings import Reader, Reading, assessed
+from cxr_triage.validation.evaluation.metrics import confidence_points, roc_points
 from cxr_triage.validation.evaluation.summary import Summary
-from cxr_triage.validation.evaluation.tables import METHOD, Cell, Table, parts_of, tables_of
+from cxr_triage.validation.evaluation.tables import METHOD, provenance, tables_of
+from cxr_triage.validation.reporting.html import Plot, Series, render
+from cxr_triage.validation.reporting.tables import Table, write_csv
+from cxr_triage.validation.scoring import ScoredFilm, Scorer, assessed
 
 _ERRORS_SHOWN = 8
 
 
-def report(summary: Summary, readings: Sequence[Reading], reader: Reader) -> str:
-    title, (overall, confusion, *breakdowns) = f"{summary.model} {summary.version}", tables_of(summary)
-    style = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
-    viewport = tag("meta", name="viewport", content="width=device-width")
-    head = tag("head", tag("meta", charset="utf-8"), viewport, tag("title", title), tag("style", style))
-    plots = tag("div", *_plots(readings, reader.manifest), class_="gallery")
-    refused: list[list[Cell]] = [[_name(r), r.record.label, r.refusal] for r in readings if r.refusal]
-    body = tag(
-        "body",
-        tag("h1", title),
-        tag("p", f"{summary.films} films of {summary.data}. {METHOD} {NOTICE}"),
-        tag("div", _table(overall), tag("div", _shaded(confusion, summary), plots), class_="beside"),
-        *map(_table, breakdowns),
-        *_errors(readings, reader),
-        *([_table(Table("Refused films", ["File", "Label", "Code"], refused))] if refused else []),
+class _Picture(NamedTuple):
+    url: str
+    caption: str
+
+
+def report(summary: Summary, films: Sequence[ScoredFilm], scorer: Scorer) -> str:
+    """Return the page with every table, the plots, overlays of the worst errors and the refused films."""
+    manifest = scorer.bundle.manifest
+    tables = tables_of(summary)
+    if refused := [[_name(film), film.record.label, film.refusal] for film in films if film.refusal]:
+        tables.append(Table("Refused films", ["File", "Label", "Code"], refused))
+    galleries = {
+        title: [_picture(film, scorer) for film in errors[:_ERRORS_SHOWN]]
+        for title, errors in _errors(films, manifest).items()
+        if errors
+    }
+    return render(
+        "reporting/templates/evaluation.html",
+        heading=f"{summary.model} {summary.version}",
+        introduction=f"{provenance(summary)} {METHOD}",
+        tables=tables,
+        plots=list(_plots(films, manifest)),
+        galleries=galleries,
     )
-    return "<!doctype html>\n" + tostring(tag("html", head, body, lang="en"), "unicode", method="html")
 
 
-def _table(table: Table) -> Element:
-    def cell(content: Cell) -> Element:
-        value, *rest = parts_of(content)
-        return tag("td", value, *([tag("small", ", ".join(rest))] if rest else []))
-
-    head = tag("thead", tag("tr", *(tag("th", name) for name in table.header)))
-    body = tag("tbody", *(tag("tr", *map(cell, row)) for row in table.rows))
-    shape = "wide" if len(table.header) > 3 else "narrow"
-    return tag("section", tag("h2", table.title), tag("table", head, body, class_=shape))
-
-
-def _shaded(confusion: Table, summary: Summary) -> Element:
-    """Right answers are blue and wrong ones orange, the deeper the greater their share of the row."""
-    section = _table(confusion)
-    for row, (label, answers) in zip(section.findall(".//tbody/tr"), summary.confusion.items(), strict=True):
-        right = right_answers(label, tuple(answers))
-        for cell, (answer, count) in zip(row[1:-1], answers.items(), strict=True):
-            if right and count:
-                colour, share = "0 114 178" if answer in right else "213 94 0", count / sum(answers.values())
-                cell.set("style", f"background: rgb({colour} / {0.5 * share**0.5:.2f})")
-    return section
+def write_predictions(path: Path, models: Mapping[str, Sequence[ScoredFilm]], seen: Sequence[bool]) -> None:
+    """Write one CSV row a film. `models` has each model's scores, by the prefix of its columns."""
+    rows = []
+    for was_seen, *scores in zip(seen, *models.values(), strict=True):
+        record = scores[0].record
+        row: dict[str, object] = {"path": str(record.path), "label": record.label}
+        row |= {name: getattr(record, name) for name in ("split", "collection", "site")}
+        row["seen"] = int(was_seen)
+        for name in dict.fromkeys([*(name for film in scores for name in film.findings), *record.findings]):
+            shows = record.shows(name)
+            row[f"has_{name}"] = None if shows is None else int(shows)
+        for prefix, film in zip(models, scores, strict=True):
+            row |= {prefix + name: value for name, value in _answers(film).items()}
+        rows.append(row)
+    header = list(dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row))
+    # The byte order mark makes Excel read the file as UTF-8.
+    with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+        write_csv(file, header, ([row.get(name) for name in header] for row in rows))
 
 
-def _plots(readings: Sequence[Reading], manifest: Manifest) -> list[Element]:
-    classes = manifest.labels
-    curves = {label: figures.finding_scores(readings, classes, label) for label in positive_classes(classes)}
-    if manifest.thresholds:
-        curves["urgency"] = figures.urgency_scores(readings)
-    curves = {name: scores for name, scores in curves.items() if len(set(scores[0])) == 2}
-    right, confidences = figures.confidence_scores(readings, classes)
-    return [
-        *([roc_plot(curves)] if curves else []),
-        *([reliability_plot(right, confidences)] if right else []),
-    ]
+def _answers(film: ScoredFilm) -> dict[str, object]:
+    answers: dict[str, object] = {"refusal": film.refusal}
+    if film.priority:
+        answers["priority"] = film.priority.value
+        answers["urgency"] = round(film.urgency, 4)
+        answers["involvement"] = round(film.involved, 4)
+        answers["warnings"] = " ".join(film.warnings)
+    for name, probability in film.findings.items():
+        answers[f"finding_{name}"] = round(probability, 4)
+        answers[f"present_{name}"] = int(name in film.present)
+    answers["answer"] = film.answer
+    return answers | {f"class_{label}": round(probability, 4) for label, probability in film.classes.items()}
 
 
-def _errors(readings: Sequence[Reading], reader: Reader) -> list[Element]:
-    def right(reading: Reading) -> frozenset[str]:
-        return right_answers(reading.record.label, reader.manifest.labels)
-
-    wrong = [r for r in assessed(readings) if right(r) and r.answer not in right(r)]
-    wrong.sort(key=lambda r: sum(r.probabilities[label] for label in right(r)))
-    galleries = {"The most confident wrong answers": wrong}
-    if reader.manifest.thresholds:
-        missed = [r for r in readings if r.priority is Priority.ROUTINE and is_disease(r.record.label)]
-        alarms = [r for r in readings if r.priority is Priority.STAT and r.record.label == NORMAL]
-        galleries = {
-            "Diseased films left routine, the least urgent first": sorted(missed, key=lambda r: r.urgency),
-            "Normal films that are stat, the most urgent first": sorted(alarms, key=lambda r: -r.urgency),
-            **galleries,
-        }
-    return [_gallery(title, films[:_ERRORS_SHOWN], reader) for title, films in galleries.items() if films]
-
-
-def _gallery(title: str, readings: Sequence[Reading], reader: Reader) -> Element:
-    pictures = []
-    for reading in readings:
-        jpeg = reader.assess(read_film(reading.record.path)).overlay()
-        caption = f"{_name(reading)}: {reading.record.label}, called {reading.answer}"
-        image = tag("img", src=data_url("jpeg", jpeg), alt="The film under its heatmap")
-        pictures.append(tag("figure", image, tag("figcaption", caption)))
-    return tag("section", tag("h2", title), tag("div", *pictures, class_="gallery"))
+def _plots(films: Sequence[ScoredFilm], manifest: Manifest) -> Iterator[Plot]:
+    curves: dict[str, list[Series]] = {"findings": [], "classes and urgency": []}
+    for key, points in roc_points(films, manifest).items():
+        name = f"{key.partition('/')[2] or 'urgency'}: {statistics.auc(*points).value:.3f}"
+        series = Series(name, list(zip(*statistics.roc(*points), strict=True)))
+        curves["findings" if key.startswith("finding") else "classes and urgency"].append(series)
+    for subject, some in curves.items():
+        if some:
+            yield Plot(
+                f"ROC curves of the {subject}, with their areas", "1 − specificity", "Sensitivity", some
+            )
+    right, confidences = confidence_points(films, manifest.labels)
+    if right:
+        counts, stated, found = statistics.reliability(confidences, right)
+        shares = map(statistics.share, found * counts, counts)
+        bins = Series("", list(zip(stated, found, strict=True)), [(each.low, each.high) for each in shares])
+        yield Plot(
+            "Reliability, with 95% intervals", "Probability of the answer", "Share that is right", [bins]
+        )
 
 
-def _name(reading: Reading) -> str:
-    return "/".join(reading.record.path.parts[-2:])
+def _errors(films: Sequence[ScoredFilm], manifest: Manifest) -> dict[str, list[ScoredFilm]]:
+    def right(film: ScoredFilm) -> frozenset[str]:
+        return right_answers(film.record.label, manifest.labels)
+
+    def is_sick(film: ScoredFilm) -> bool:
+        return is_disease(film.record.label) or any(map(film.record.shows, film.findings))
+
+    by_urgency = sorted(assessed(films), key=lambda film: film.urgency) if manifest.thresholds else []
+    wrong = [film for film in assessed(films) if right(film) and film.answer not in right(film)]
+    return {
+        "Sick films left routine, the least urgent first": [
+            film for film in by_urgency if film.priority is Priority.ROUTINE and is_sick(film)
+        ],
+        "Normal films flagged, the most urgent first": [
+            film
+            for film in by_urgency[::-1]
+            if film.priority is not Priority.ROUTINE and film.record.is_normal
+        ],
+        "The most confident wrong answers": sorted(wrong, key=lambda f: sum(f.classes[c] for c in right(f))),
+    }
+
+
+def _picture(film: ScoredFilm, scorer: Scorer) -> _Picture:
+    overlay = scorer.assess(read_film(film.record.path)).overlay()
+    return _Picture(data_url("jpeg", overlay), f"{_name(film)}: {film.record.label}, called {film.answer}")
+
+
+def _name(film: ScoredFilm) -> str:
+    return "/".join(film.record.path.parts[-2:])

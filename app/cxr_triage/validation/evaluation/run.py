@@ -1,44 +1,88 @@
-"""What `evaluate` does."""
+"""What `evaluate` does: score the films that are new to a bundle, and write the results."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 from cxr_triage.errors import SetupError
 from cxr_triage.inference.bundle import Bundle
 from cxr_triage.settings import Device
 from cxr_triage.validation.catalog import Record
-from cxr_triage.validation.catalog.labels import right_answers
-from cxr_triage.validation.evaluation.gate import fates_of_copies, refusals_by_kind
-from cxr_triage.validation.evaluation.readings import Reader
-from cxr_triage.validation.evaluation.report import report
-from cxr_triage.validation.evaluation.summary import Summary
+from cxr_triage.validation.choices import check_labels
+from cxr_triage.validation.evaluation import robustness
+from cxr_triage.validation.evaluation.metrics import differences, metrics_of
+from cxr_triage.validation.evaluation.queue import simulate_queue
+from cxr_triage.validation.evaluation.report import report, write_predictions
+from cxr_triage.validation.evaluation.summary import Comparison, Summary
+from cxr_triage.validation.scoring import Scorer
+from cxr_triage.validation.seen import SeenFilms
 
-FIGURES, REPORT = "figures.json", "report.html"
+FIGURES = "figures.json"
+REPORT = "report.html"
+PREDICTIONS = "predictions.csv"
+
+_FEWEST_FOR_QUEUE = 50
+
+
+@dataclass(frozen=True)
+class EvaluationOptions:
+    """What to measure beyond one bundle's metrics on the films that are new to it."""
+
+    against: Bundle | None = None
+    """This bundle is scored on the same films."""
+    include_seen: bool = False
+    to_refuse: Sequence[Record] = ()
+    copies: int = 0
+    """This many films are tried again as negatives and turned round."""
+    robustness: int = 0
+    """This many are tried again with harmless changes, cut off, mirrored and in montages."""
+    device: Device = "auto"
 
 
 def evaluate_bundle(
-    bundle: Bundle,
-    films: Sequence[Record],
-    out: Path,
-    *,
-    data: str,
-    to_refuse: Sequence[Record],
-    copies: int,
-    device: Device,
+    bundle: Bundle, records: Sequence[Record], out: Path, *, data: str, options: EvaluationOptions
 ) -> Summary:
-    """Writes the figures and the report to `out`. `data` says in words which films these are."""
-    manifest, labels = bundle.manifest, sorted({film.label for film in films})
-    if not any(right_answers(label, manifest.labels) for label in labels):
-        theirs, its = ", ".join(labels), ", ".join(manifest.labels)
-        raise SetupError("unknown_label", f"The films' labels ({theirs}) cannot score the model's ({its}).")
+    """Write the figures, the report and the predictions to `out`. `data` names the films in words."""
+    manifest = bundle.manifest
+    bundles = [bundle, options.against] if options.against else [bundle]
+    check_labels(records, [each.manifest for each in bundles])
     out.mkdir(parents=True, exist_ok=True)
-    reader = Reader(bundle, device=device)
-    readings = reader.read(films)
-    summary = Summary.of(readings, manifest, data=data)
-    if to_refuse:
-        summary.by["kind of image to refuse"] = refusals_by_kind(reader, to_refuse)
-    if manifest.thresholds and (fates := fates_of_copies(reader, readings, films=copies)):
-        summary.by["altered copy"] = fates
+    scorer = Scorer(bundle, device=options.device)
+    scored = scorer.score(records)
+
+    memories = [SeenFilms.of(each) for each in bundles]
+    seen = [any(memory.holds(film.digests) for memory in memories) for film in scored]
+    kept = [options.include_seen or not was_seen for was_seen in seen]
+    films = list(compress(scored, kept))
+    seen = list(compress(seen, kept))
+    if not films:
+        cause = f"A model was fitted on all {len(scored)} of these films, so they would flatter it"
+        raise SetupError("no_films", f"{cause}. Give it other films, or add --include-seen.")
+
+    summary = Summary.of(films, manifest, data=data)
+    summary.left_out = len(scored) - len(films)
+    summary.seen = sum(seen) if any(seen) or all(memories) else None
+    models = {"": films}
+    if other := options.against:
+        others = Scorer(other, device=options.device).score([film.record for film in films])
+        models["against_"] = others
+        summary.comparison = Comparison(
+            model=other.manifest.name,
+            version=other.manifest.version,
+            figures=metrics_of(others, other.manifest),
+            differences=differences(others, films, (other.manifest, manifest)),
+        )
+    if options.to_refuse:
+        summary.by["kind of image to refuse"] = robustness.refusals_by_kind(scorer, options.to_refuse)
+    if manifest.thresholds:
+        if len(films) >= _FEWEST_FOR_QUEUE:
+            summary.queue = simulate_queue(films, manifest)
+        if copies := robustness.turned_copies(scorer, films, options.copies):
+            summary.by["altered copy"] = copies
+        summary.by |= robustness.robustness(scorer, films, options.robustness)
+
     (out / FIGURES).write_text(summary.model_dump_json(indent=2) + "\n", encoding="utf-8")
-    (out / REPORT).write_text(report(summary, readings, reader), encoding="utf-8", errors="replace")
+    (out / REPORT).write_text(report(summary, films, scorer), encoding="utf-8", errors="replace")
+    write_predictions(out / PREDICTIONS, models, seen)
     return summary

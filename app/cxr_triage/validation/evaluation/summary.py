@@ -1,4 +1,4 @@
-"""All the figures of one evaluation, as its JSON file and a bundle's manifest hold them."""
+"""All the metrics of one evaluation, as its JSON file and a bundle's manifest hold them."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,57 +7,75 @@ from typing import Self
 from pydantic import BaseModel
 
 from cxr_triage.inference.manifest import Manifest
-from cxr_triage.validation.evaluation.figures import Figures, figures_of
-from cxr_triage.validation.evaluation.readings import Reading
+from cxr_triage.validation.evaluation.metrics import Metrics, metrics_of
+from cxr_triage.validation.evaluation.queue import Waits
+from cxr_triage.validation.scoring import ScoredFilm
 
 _BY_SITE = (
-    *("accuracy", "sensitivity", "miscalled", "urgency_auc", "refused"),
-    *("diseased_routine", "other_abnormal_routine", "normal_not_routine"),
+    *("accuracy", "sensitivity", "miscalled", "normal_called", "urgency_auc", "finding_auc", "refused"),
+    *("diseased_routine", "other_abnormal_routine", "left_routine", "normal_not_routine"),
 )
 
 
+class Comparison(BaseModel):
+    """Another model's metrics on the same films."""
+
+    model: str
+    version: str
+    figures: Metrics
+    differences: Metrics
+    """Each is the evaluated model's value less the other's, with a paired interval."""
+
+
 class Summary(BaseModel):
+    """The result of one evaluation. It holds no film and no file name."""
+
     model: str
     version: str
     data: str
-    """Which films, in words."""
+    """This says in words which films were scored."""
     films: int
-    figures: Figures
-    by: dict[str, dict[str, Figures]]
-    """Breakdowns, such as `by["collection"]["chexpert"]["miscalled/covid"]`."""
+    seen: int | None = None
+    """A model had seen this many of them before. It is None if a model does not remember its films."""
+    left_out: int = 0
+    """This many more were left out, because a model had seen them."""
+    figures: Metrics
+    by: dict[str, dict[str, Metrics]]
+    """These are breakdowns, such as `by["collection"]["chexpert"]["miscalled/covid"]`."""
     confusion: dict[str, dict[str, int]]
-    """Films by their label, then by the model's answer."""
+    """Films are counted by their label, then by the model's answer."""
     refusals: dict[str, dict[str, int]]
-    """The other films by their label, then by the code that they were refused with."""
+    """The other films are counted by their label, then by the code that they were refused with."""
+    queue: dict[str, Waits] = {}
+    comparison: Comparison | None = None
 
     @classmethod
-    def of(cls, readings: Sequence[Reading], manifest: Manifest, *, data: str) -> Self:
-        by = {}
-        for column in ("collection", "site"):
-            parts: dict[str, list[Reading]] = {}
-            for reading in readings:
-                parts.setdefault(getattr(reading.record, column) or "not given", []).append(reading)
-            if len(parts) > 1:
-                by[column] = {name: figures_of(parts[name], manifest) for name in sorted(parts)}
-        for name, figures in by.get("site", {}).items():
-            by["site"][name] = {
-                key: value for key, value in figures.items() if key.partition("/")[0] in _BY_SITE
-            }
-
-        present = {r.record.label for r in readings}
+    def of(cls, films: Sequence[ScoredFilm], manifest: Manifest, *, data: str) -> Self:
+        """Measure all the films together, by collection and by site."""
+        by = {column: _breakdown(films, manifest, column) for column in ("collection", "site")}
+        for site, metrics in by["site"].items():
+            by["site"][site] = {key: metrics[key] for key in metrics if key.partition("/")[0] in _BY_SITE}
+        present = {film.record.label for film in films}
         labels = [*filter(present.__contains__, manifest.labels), *sorted(present - {*manifest.labels})]
-        answers = Counter((r.record.label, r.answer) for r in readings)
-        refused = {
-            label: Counter(r.refusal for r in readings if r.refusal and r.record.label == label)
-            for label in labels
-        }
+        answers = Counter((film.record.label, film.answer) for film in films)
+        refusals: dict[str, Counter[str]] = {}
+        for film in films:
+            if film.refusal:
+                refusals.setdefault(film.record.label, Counter())[film.refusal] += 1
         return cls(
             model=manifest.name,
             version=manifest.version,
             data=data,
-            films=len(readings),
-            figures=figures_of(readings, manifest),
-            by=by,
+            films=len(films),
+            figures=metrics_of(films, manifest),
+            by={column: breakdown for column, breakdown in by.items() if breakdown},
             confusion={label: {name: answers[label, name] for name in manifest.labels} for label in labels},
-            refusals={label: dict(codes) for label, codes in refused.items() if codes},
+            refusals={label: dict(codes) for label, codes in refusals.items()},
         )
+
+
+def _breakdown(films: Sequence[ScoredFilm], manifest: Manifest, column: str) -> dict[str, Metrics]:
+    parts: dict[str, list[ScoredFilm]] = {}
+    for film in films:
+        parts.setdefault(getattr(film.record, column) or "not given", []).append(film)
+    return {name: metrics_of(parts[name], manifest) for name in sorted(parts)} if len(parts) > 1 else {}

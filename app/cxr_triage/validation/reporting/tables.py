@@ -78,13 +78,13 @@ def escape_markdown(text: str) -> str:
 def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     """Write rows as CSV to a file that was opened with `newline=""`.
 
-    Text that a spreadsheet would run as a formula gets an apostrophe in front, as OWASP advises. Numbers are
-    written as they are, and None as an empty cell.
+    Text that a spreadsheet would run as a formula gets an apostrophe in front, as OWASP advises. All text is
+    quoted, or Excel would find a formula after a semicolon where that is its separator. None is left empty.
     """
 
     def inert(cell: object) -> object:
         return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
-    writer = csv.writer(file)
+    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerow(map(inert, header))
     writer.writerows(map(inert, row) for row in rows)
