@@ -8,7 +8,6 @@ import random
 import shutil
 import statistics
 import tempfile
-import time
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
@@ -41,6 +40,14 @@ _STATIONS = 20
 _REPEATS = 5
 _FINDINGS = ("opacity", "effusion", "cardiomegaly", "pneumothorax")
 _MEDIAN_WAIT_SECONDS = {Priority.STAT: 600, Priority.URGENT: 3000, Priority.NOT_ASSESSED: 6000}
+
+# The browser's own clock starts when the page is asked for. A timer set in a frame fires once it is painted.
+_SECONDS_UNTIL_DRAWN = """async () => {
+    do await new Promise(requestAnimationFrame);
+    while (!document.querySelector(".plots svg") && performance.now() < 60_000);
+    await new Promise((resolve) => setTimeout(resolve));
+    return performance.now() / 1000;
+}"""
 
 
 def measure(bench: Bench) -> Rows:
@@ -79,10 +86,8 @@ def _seconds_to_open(chromium: str, port: int) -> float:
         for _ in range(_REPEATS):
             with browser.new_context(extra_http_headers={"Authorization": f"Bearer {calls.KEY}"}) as context:
                 page = context.new_page()
-                start = time.perf_counter()
                 page.goto(f"http://{HOST}:{port}/monitoring")
-                page.wait_for_selector(".plots svg")
-                samples.append(time.perf_counter() - start)
+                samples.append(page.evaluate(_SECONDS_UNTIL_DRAWN))
     return statistics.median(samples)
 
 

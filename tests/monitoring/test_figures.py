@@ -80,6 +80,21 @@ def test_a_later_entry_takes_the_place_of_an_earlier_one(engine):
     assert (withdrawn.total.films, withdrawn.total.readings, withdrawn.weeks) == (0, 0, [])
 
 
+@pytest.mark.parametrize(
+    ("agrees", "findings", "abnormal", "normal"),
+    [
+        (False, {}, 0, 0),
+        (False, {"opacity": False}, 0, 0),
+        (False, {"opacity": False, "effusion": False}, 0, 1),
+        (None, {"opacity": True}, 1, 0),
+        (True, {"opacity": False}, 1, 0),
+    ],
+)
+def test_a_study_is_normal_only_if_no_finding_is_left_open(engine, agrees, findings, abnormal, normal):
+    errors = summary_of(engine, film("a", "urgent", "effusion"), reading("a", agrees, findings)).total.errors
+    assert (errors.missed.total, errors.normal_flagged.total) == (abnormal, normal)
+
+
 def test_a_verdict_is_not_held_against_a_film_that_came_after_it(engine):
     later = film("a", "stat", "opacity", film="a/2")
     errors = summary_of(engine, film("a"), reading("a", False, {"opacity": True}), later).total.errors

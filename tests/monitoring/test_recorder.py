@@ -10,7 +10,9 @@ import sqlalchemy as sa
 from pydicom.uid import BasicTextSRStorage, generate_uid
 
 from cxr_triage.errors import SetupError
+from cxr_triage.imaging import Film
 from cxr_triage.inference.bundle import WEIGHTS, Bundle
+from cxr_triage.inference.manifest import OPACITY_SPEC
 from cxr_triage.triage.pipeline import Pipeline
 from cxr_triage.validation.monitoring import record
 from cxr_triage.validation.monitoring.recorder import age_band
@@ -22,7 +24,11 @@ from tests import films
 from tests.sending import film, listed, stow
 from tests.server import wait_for
 
-NOTHING = {"opacity": False, "other": False}
+
+@pytest.fixture
+def nothing(pipeline):
+    """Give the findings of a reader who says that nothing was there."""
+    return dict.fromkeys([*(spec.name for spec in pipeline.findings), "other"], False)
 
 
 def send(client, pixels=None, **tags):
@@ -141,11 +147,11 @@ def test_a_film_that_is_rolled_back_leaves_no_entry(client):
     assert rows(client, record.record) == []
 
 
-def test_verdicts_come_with_features_labels_and_the_patient(client, pipeline):
+def test_verdicts_come_with_features_labels_and_the_patient(client, pipeline, nothing):
     for number, (patient, agrees, findings) in enumerate(
         [
             ("P-1", False, {"opacity": True, "other": False}),
-            ("P-1", False, NOTHING),
+            ("P-1", False, nothing),
             ("P-2", True, None),
             ("P-3", False, None),
             ("P-4", None, None),
@@ -162,7 +168,7 @@ def test_verdicts_come_with_features_labels_and_the_patient(client, pipeline):
     sick, well, agreed = sorted(verdicts, key=lambda verdict: verdict.station)
     assessment = services.assess(film())
     assert (sick.abnormal, sick.findings["opacity"]) == (True, True)
-    assert (well.abnormal, well.findings) == (False, NOTHING)
+    assert (well.abnormal, well.findings) == (False, nothing)
     assert agreed.abnormal == any(finding.present for finding in assessment.findings)
     assert sick.group == well.group != agreed.group
     np.testing.assert_allclose(sick.features, assessment.outputs["features"], rtol=1e-3, atol=1e-4)
@@ -173,20 +179,23 @@ def test_verdicts_come_with_features_labels_and_the_patient(client, pipeline):
     assert load_verdicts(services.engine, Bundle(pipeline.bundle.folder, retrained)) == []
 
 
-@pytest.fixture(scope="module")
-def alarmist(pipeline, tmp_path_factory):
+@pytest.fixture(params=["replacement", "add-on"])
+def alarmist(request, pipeline, tmp_path):
     """Give the folder of a bundle that flags every film."""
     live = pipeline.bundle
-    changes = {
-        "version": "alarmist",
-        "thresholds": live.manifest.thresholds.model_copy(update={"routine_below": 0, "stat_from": 1}),
-    }
-    folder = tmp_path_factory.mktemp("candidate")
-    return live.copy(folder, live.manifest.model_copy(update=changes)).folder
+    thresholds = live.manifest.thresholds.model_copy(update={"routine_below": None})
+    changes = {"format": 2, "version": "alarmist", "thresholds": thresholds}
+    spec = OPACITY_SPEC.model_copy(update={"threshold": 0, "map": None})
+    if request.param == "add-on":
+        changes |= {"name": "extra", "thresholds": None, "encoder": live.manifest.checksums[WEIGHTS]}
+        spec = spec.model_copy(update={"name": "extra"})
+    manifest = live.manifest.model_copy(update=changes | {"findings": (spec,)})
+    channels = len(pipeline.assess(Film(films.chest())).outputs["features"])
+    return live.copy(tmp_path / "candidate", manifest, np.zeros((1, channels + 1), np.float32)).folder
 
 
 def test_a_candidate_is_compared_after_the_answer_and_changes_nothing(
-    make_client, alarmist, pipeline, monkeypatch
+    make_client, alarmist, pipeline, nothing, monkeypatch
 ):
     may_assess = threading.Event()
     assess = Pipeline.assess
@@ -198,7 +207,7 @@ def test_a_candidate_is_compared_after_the_answer_and_changes_nothing(
     monkeypatch.setattr(Pipeline, "assess", held_back)
     client = make_client(CANDIDATE_DIR=alarmist)
     study_id = send(client)
-    apply(client, MarkedRead(study_id, "ann", agrees=False, findings=NOTHING))
+    apply(client, MarkedRead(study_id, "ann", agrees=False, findings=nothing))
     before = client.app.state.services.repository.study(study_id)
     assert figures(client)["candidates"] == []
 

@@ -107,13 +107,14 @@ class History:
         """What was there by the reader's verdict, if that is known. To agree confirms the findings shown."""
         if not (self.reading and self.judged):
             return None
-        if self.reading.findings is not None:
-            return self.reading.findings
-        if not self.reading.agrees:
-            return None
+        stated = self.reading.findings or {}
         results = [film.result for film in self.judged]
         shown = _shown(results)
-        return {name: name in shown for result in results for name in result.probabilities}
+        answer = {name: name in shown for result in results for name in result.probabilities}
+        if self.reading.agrees:
+            return answer | stated
+        # To deny only some of the findings does not say whether the study is normal.
+        return stated if any(stated.values()) or stated.keys() >= answer.keys() else None
 
 
 def count_study(entries: Iterable[Entry]) -> dict[Cell, Counts]:

@@ -76,7 +76,7 @@ def _verdict(history: History, kept: dict[str, bytes], bundle: Bundle) -> Verdic
         involved=film.result.involved or 0,
         can_be_routine=set(film.result.warnings) <= {MIRRORED.code},
         abnormal=any(truth.values()),
-        findings=truth if history.reading.findings is not None else _implied(truth),
+        findings=_implied(truth) | (history.reading.findings or {}),
         group=history.reading.patient or film.study,
         station=film.station,
         features=vector,
