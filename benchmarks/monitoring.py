@@ -80,7 +80,7 @@ def _seconds_to_open(chromium: str, port: int) -> float:
     """Return the median time from asking for the page, with an empty cache, until its plots are visible."""
     from playwright.sync_api import sync_playwright
 
-    samples = []
+    samples: list[float] = []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
         for _ in range(_REPEATS):
