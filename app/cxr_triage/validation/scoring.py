@@ -8,7 +8,7 @@ import numpy as np
 from cxr_triage.errors import FilmError
 from cxr_triage.imaging import Film, Grey, decode, square
 from cxr_triage.inference.bundle import SHIPPED, Bundle
-from cxr_triage.inference.manifest import OPACITY, Manifest, Thresholds
+from cxr_triage.inference.manifest import OPACITY, FindingSpec, Manifest, Thresholds
 from cxr_triage.inference.session import Outputs
 from cxr_triage.settings import Device
 from cxr_triage.triage.assessment import Assessment
@@ -104,6 +104,11 @@ class ScoredFilm:
 def thresholds_of(manifest: Manifest) -> Thresholds:
     """Return the thresholds that the priority rules need, for a bundle that triages or for an add-on."""
     return manifest.thresholds or _ADD_ON_THRESHOLDS
+
+
+def can_be_stat(spec: FindingSpec) -> bool:
+    """Say whether a finding's probability alone can make a film stat."""
+    return spec.stat_from is not None or spec.priority == "stat"
 
 
 def assessed(films: Iterable[ScoredFilm]) -> list[ScoredFilm]:

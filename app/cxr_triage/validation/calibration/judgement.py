@@ -143,7 +143,7 @@ def judge_triage(
         if not mended:
             faults.append(f"{rise}, for no sensitivity that was lacking")
         elif sum(alarms.after) > max_flagged * alarms.films:
-            faults.append(f"{rise}, which is over --max-flagged {max_flagged:g}")
+            faults.append(f"{rise}, which is over --max-flagged {max_flagged:g} (or lower --sensitivity)")
     return _judgement(faults, [alarms, *mended])
 
 

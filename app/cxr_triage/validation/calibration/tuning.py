@@ -15,7 +15,7 @@ from cxr_triage.validation.calibration.thresholds import films_needed, threshold
 from cxr_triage.validation.catalog import Record
 from cxr_triage.validation.catalog.labels import ABNORMAL
 from cxr_triage.validation.catalog.selection import deal
-from cxr_triage.validation.scoring import ScoredFilm, thresholds_of
+from cxr_triage.validation.scoring import ScoredFilm, can_be_stat, thresholds_of
 from cxr_triage.validation.statistics import Array
 
 FOLDS = 5
@@ -83,7 +83,7 @@ def films_lacking(films: Sequence[ScoredFilm], manifest: Manifest, sensitivity: 
 
 def can_refit(spec: FindingSpec, manifest: Manifest) -> bool:
     """Say whether a finding's head may change. If its probability makes a film stat, that could lose one."""
-    return manifest.format > 1 and spec.stat_from is None and spec.priority != Priority.STAT
+    return manifest.format > 1 and not can_be_stat(spec)
 
 
 def tune(bundle: Bundle, films: Sequence[ScoredFilm], names: Collection[str], *, refit: bool) -> Tuned:
@@ -159,19 +159,23 @@ def _thresholds(
         decisions = (decide(spec, p, film.involved, thresholds_of(manifest)) for p, film in pairs)
         return np.array([decision.priority is not Priority.ROUTINE for decision in decisions])
 
-    ceilings = {}
+    def settle(name: str, groups: Sequence[Array]) -> None:
+        caught = np.zeros(len(films), bool)
+        for other in specs.keys() - {name}:
+            caught |= flagged_by(specs[other])
+        scores = np.where(caught, _SURE, logits[name])
+        needed = min(threshold_for_sensitivity(scores[group], sensitivity) for group in groups)
+        place(name, min(ceilings[name], _centred(needed, logits[name][clear])))
+
+    ceilings: dict[str, float] = {}
     for name in tunable:
         alone = _centred(threshold_for_sensitivity(logits[name][own[name]], sensitivity), logits[name][clear])
         ceilings[name] = max(alone, float(_logits(specs[name].threshold)))
         place(name, ceilings[name])
     for name in tunable:
-        caught = np.any(
-            [np.zeros(len(films), bool), *(flagged_by(s) for s in specs.values() if s.name != name)], 0
-        )
-        scores = np.where(caught, _SURE, logits[name])
-        groups = (own[name], sick) if name == OPACITY else (own[name],)
-        needed = min(threshold_for_sensitivity(scores[group], sensitivity) for group in groups)
-        place(name, min(ceilings[name], _centred(needed, logits[name][clear])))
+        settle(name, [own[name], sick] if name == OPACITY else [own[name]])
+    if OPACITY in tunable:  # The others now flag more, so opacity may not need to go as low.
+        settle(OPACITY, [sick, *(own[name] for name in tunable)])
     return tuple(specs.values())
 
 

@@ -38,9 +38,10 @@ _SYNONYMS = {
 }
 _BLANKS = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null"}
 _TRUTH = {
-    **dict.fromkeys(("1", "1.0", "1,0", "yes", "y", "true", "present", "positive"), True),
-    **dict.fromkeys(("0", "0.0", "0,0", "no", "n", "false", "absent", "negative"), False),
+    **dict.fromkeys(("1", "yes", "y", "true", "present", "positive"), True),
+    **dict.fromkeys(("0", "no", "n", "false", "absent", "negative"), False),
 }
+_ZERO_DECIMALS = re.compile(r"(?<=\d)([.,]0+)?(e\+00)?$")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?e\+\d+", re.IGNORECASE)
 _LINES_NAMED = 5
@@ -181,7 +182,7 @@ class _SpreadsheetReader:
         for name in sorted(self._findings & row.keys()):
             word = self._options.meaning_of(row[name])
             if word != SKIP and word not in _TRUTH:  # 1 may be mapped to a label, and still mean yes here.
-                word = row[name].casefold()
+                word = _ZERO_DECIMALS.sub("", row[name].casefold())
             if word in _TRUTH:
                 findings[name] = _TRUTH[word]
             elif word != SKIP:

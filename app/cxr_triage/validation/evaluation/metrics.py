@@ -19,7 +19,7 @@ from cxr_triage.validation.catalog.labels import (
     positive_classes,
     right_answers,
 )
-from cxr_triage.validation.scoring import ScoredFilm, assessed
+from cxr_triage.validation.scoring import ScoredFilm, assessed, can_be_stat
 from cxr_triage.validation.statistics import Estimate
 
 Metrics = dict[str, Estimate]
@@ -136,7 +136,7 @@ def _finding_outcomes(film: ScoredFilm, manifest: Manifest) -> _Outcomes:
             continue
         kind = "finding_sensitivity" if shows else "finding_specificity"
         yield f"{kind}/{spec.name}", not film.refusal and (spec.name in film.present) == shows
-        if shows and (spec.stat_from is not None or spec.priority == Priority.STAT):
+        if shows and can_be_stat(spec):
             yield f"finding_stat/{spec.name}", film.priority is Priority.STAT
 
 

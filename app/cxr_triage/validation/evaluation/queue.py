@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from cxr_triage.inference.manifest import NORMAL, Manifest
 from cxr_triage.triage.priority import Priority
 from cxr_triage.validation.evaluation.metrics import conditions_of
-from cxr_triage.validation.scoring import ScoredFilm
+from cxr_triage.validation.scoring import ScoredFilm, can_be_stat
 from cxr_triage.validation.statistics import Array
 from cxr_triage.worklist import ranking
 from cxr_triage.worklist.settings import WorklistSettings
@@ -114,7 +114,7 @@ def _waits(arrivals: Array, durations: Array, choose: _Choice) -> Array:
 
 def _kinds(films: Sequence[ScoredFilm], manifest: Manifest) -> dict[str, list[int]]:
     """Return the indices of the films with a stat finding, of those with each finding, and of normal ones."""
-    stat = {s.name for s in manifest.looks_for if s.stat_from is not None or s.priority == Priority.STAT}
+    stat = {spec.name for spec in manifest.looks_for if can_be_stat(spec)}
     stat.add("pneumothorax")
     kinds: dict[str, list[int]] = {}
     for index, film in enumerate(films):

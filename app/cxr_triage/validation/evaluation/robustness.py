@@ -78,7 +78,7 @@ def refusals_by_kind(scorer: Scorer, images: Sequence[Record]) -> Breakdown:
 def turned_copies(scorer: Scorer, films: Sequence[ScoredFilm], count: int) -> Breakdown:
     """Measure what becomes of `count` of the films as negatives, and turned each way."""
     originals = _evenly(assessed(films), count)
-    breakdown = {}
+    breakdown: Breakdown = {}
     for kind, (alter, cause) in _TURNED.items():
         breakdown |= _measure(scorer, originals, {kind: alter}, _fates(cause))
     return breakdown
