@@ -20,7 +20,9 @@ from cxr_triage.validation.catalog import Record
 from cxr_triage.validation.publishing import publish
 from cxr_triage.validation.scoring import Scorer
 from cxr_triage.validation.seen import SEEN, SeenFilms, digest_files
+from cxr_triage.worklist.events import MarkedRead
 from tests import films
+from tests.sending import film, listed, stow
 
 TRAINING_EXTRA = {"torch", "sklearn", "matplotlib", "onnx", "pandas"}
 
@@ -174,6 +176,25 @@ def test_calibrate_needs_only_the_base_install_and_writes_a_bundle_to_serve(cali
     assert authored_text(new).strip() == authored_text(alarmist).strip()
 
 
+def test_readers_verdicts_calibrate_a_model_with_no_films(client, ward, alarmist, tmp_path, monkeypatch):
+    for number in range(20):
+        for label, is_sick in (("Lung Opacity", True), ("Normal", False)):
+            pixels = decode((ward / label / f"{number}.png").read_bytes()).pixels
+            stow(client, film(pixels, PatientID=f"{label}-{number}")).raise_for_status()
+            (study,) = listed(client)
+            names = [spec.name for spec in client.app.state.services.pipeline.findings]
+            findings = dict.fromkeys([*names, "other"], False) | {"opacity": is_sick}
+            client.app.state.services.repository.apply(
+                MarkedRead(study["id"], "ann", False, findings=findings)
+            )
+    monkeypatch.setenv("CXR_TRIAGE_DATA_DIR", str(tmp_path / "data"))
+    result = run("calibrate", "--from-verdicts", "--model", alarmist.folder, "--out", tmp_path / "out")
+    assert result.exit_code == 0, result.output
+    records = [Record(ward / label / "24.png", "", "") for label in ("Lung Opacity", "Normal")]
+    scored = Scorer(Bundle.open(tmp_path / "out")).score(records)
+    assert [each.priority for each in scored] == ["urgent", "routine"]
+
+
 def test_two_models_are_compared_on_the_films_that_neither_has_seen(ward, calibrated, alarmist, tmp_path):
     fill(tmp_path / "data/opacity", 2, sick=True, start=25)
     fill(tmp_path / "data/normal", 3, start=25)
@@ -250,10 +271,12 @@ def test_nothing_is_overwritten_unasked_and_no_version_is_reused(ward, alarmist,
 
 
 def test_twenty_thousand_films_are_remembered_in_little_room(ward, alarmist, tmp_path):
-    film = digest_files([ward / "Normal/0.png"])
-    seen = SeenFilms(learned=film | frozenset(np.random.default_rng(0).integers(2**40, size=40_000).tolist()))
+    digests = digest_files([ward / "Normal/0.png"])
+    seen = SeenFilms(
+        learned=digests | frozenset(np.random.default_rng(0).integers(2**40, size=40_000).tolist())
+    )
     bundle = publish(alarmist, tmp_path / "bundle", seen=seen)
     assert (bundle.folder / SEEN).stat().st_size < 200_000
     assert SeenFilms.of(bundle) == seen
-    assert seen.holds(film)
+    assert seen.holds(digests)
     assert not seen.holds(digest_files([ward / "Normal/1.png"]))

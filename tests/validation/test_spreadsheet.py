@@ -56,8 +56,8 @@ def test_a_workbook_is_read_with_its_own_headings_and_words_and_skips_are_counte
     notes = []
     assert read(workbook(folder / "list.xlsx", Films=ROWS), OURS, notes) == EXPECTED
     assert notes == [
-        "Skipped 1 of 4 rows with a blank label: 6.",
-        "Skipped 1 of 4 rows with a label that is to be skipped: 7.",
+        "Skipped 1 of 4 rows with a blank label (row 6).",
+        "Skipped 1 of 4 rows with a label that is to be skipped (row 7).",
     ]
 
 
@@ -141,7 +141,7 @@ def test_films_are_matched_in_a_pacs_export_and_grouped_by_patient(export, rows)
         ("IM1", "normal", "p-1"),
         ("IM3", "effusion", "p-1"),
     ]
-    assert notes == [f"Skipped 1 of 3 rows with no frontal film in {export}: 4."]
+    assert notes == [f"Skipped 1 of 3 rows with no frontal film in {export} (row 4)."]
 
 
 @pytest.mark.parametrize(("accession", "cause"), [("1,23457E+11", "rounded"), ("cr7", "several patients")])

@@ -46,24 +46,25 @@ def films_needed(sensitivity: float) -> int:
 
 
 def fit_stat_from(films: Sequence[ScoredFilm]) -> float | None:
-    """Return the involved share of the lungs from which a likely opacity should be stat.
+    """Return the involved share of the lungs from which an opacity should be stat.
 
     It makes 90% of the films with over half the lungs outlined stat. That may fall to 80% to keep stat normal
-    films at 1%. The result is None without 10 such films and 20 normal ones, or if none has a likely opacity.
+    films at 1%. The result is None without 10 such films and 20 normal ones, or if none has an opacity.
     """
 
-    def likely(some: Sequence[ScoredFilm]) -> list[float]:
-        return sorted((film.involved for film in some if film.findings[OPACITY] >= 0.5), reverse=True)
+    def extents(some: Sequence[ScoredFilm]) -> list[float]:
+        opaque = (film for film in some if OPACITY in film.present or film.findings[OPACITY] >= 0.5)
+        return sorted((film.involved for film in opaque), reverse=True)
 
     extensive = [film for film in assessed(films) if film.extensive]
     normal = [film for film in assessed(films) if film.record.is_normal]
-    shares = likely(extensive)
+    shares = extents(extensive)
     if len(extensive) < _FEWEST_EXTENSIVE or len(normal) < _FEWEST_NORMAL or not shares:
         return None
 
     def reached_by(aim: float) -> float:
         return shares[min(math.ceil(aim * len(extensive)), len(shares)) - 1]
 
-    quiet = max(likely(normal)[int(_NORMAL_STAT * len(normal)) :], default=0) + 2 * _STEP
+    quiet = max(extents(normal)[int(_NORMAL_STAT * len(normal)) :], default=0) + 2 * _STEP
     threshold = min(max(reached_by(_EXTENSIVE_STAT_WITH_MARGIN), quiet), reached_by(_EXTENSIVE_STAT))
     return round(threshold // _STEP * _STEP, 4)

@@ -101,7 +101,7 @@ class _SpreadsheetReader:
         self._check_together(listed)
         for cause, lines in self._skipped.items():
             first = ", ".join(map(str, lines[:_LINES_NAMED])) + (", …" if len(lines) > _LINES_NAMED else "")
-            notify(f"Skipped {len(lines)} of {len(rows)} rows with {cause}: {first}.")
+            notify(f"Skipped {len(lines)} of {len(rows)} rows with {cause} (row {first}).")
         return [record for _, record in listed]
 
     def _open(self) -> tuple[list[str], list[Line]]:
