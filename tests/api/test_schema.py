@@ -95,7 +95,8 @@ def test_the_source_raises_no_code_that_the_table_lacks_and_the_table_has_none_t
     raised = set()
     mentioned = {"not_found", "method_not_allowed", "body_too_large", "database_unavailable"}
     for file in SOURCE.rglob("*.py"):
-        if file.relative_to(SOURCE).parts[0] in ("cli", "validation") or file.name == "problems.py":
+        # The intake lists a refused film under its cause, and answers with no problem document.
+        if file.relative_to(SOURCE).parts[0] in ("cli", "validation", "ingest") or file.name == "problems.py":
             continue
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
             match node:
@@ -138,10 +139,10 @@ def bodies_of(schema, operation, dicom):
         yield {}
     elif "application/json" in content:
         media = content["application/json"]
-        # Without an example, Swagger UI makes one up from the types, such as a `revision` of 0.
-        examples = examples_of(media) or examples_of(media["schema"])
-        examples = examples or examples_of(resolve(schema, media["schema"]))
-        assert examples, operation["operationId"]
+        model = resolve(schema, media["schema"])
+        examples = examples_of(media) or examples_of(media["schema"]) or examples_of(model)
+        # Without an example, Swagger UI fills in every field, and makes up what has no example of its own.
+        examples = examples or [{name: examples_of(field)[0] for name, field in model["properties"].items()}]
         yield from ({"json": example} for example in examples)
     else:
         # Swagger UI offers the first type, and after Reset it sends the file's example if there is one.
@@ -156,7 +157,7 @@ def test_every_example_request_works(make_client):
     schema = client.get("/openapi.json").json()
     failures = []
     for path, method, operation in operations_of(schema):
-        dicom = film(StudyInstanceUID="2.25.1", StationName="CR-2")
+        dicom = film(StudyInstanceUID="2.25.1", StationName="XR1")
         stow(client, dicom).raise_for_status()
         url = path.format(
             uid="2.25.1", study_id=listed(client, status="all")[0]["id"], delivery_id=undelivered(client)[0]["id"]

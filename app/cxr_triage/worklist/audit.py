@@ -37,7 +37,7 @@ audit_entries = sa.Table(
 
 
 class AuditAction(StrEnum):
-    """What was done."""
+    """The kinds of action that the audit trail records."""
 
     LIST = "list"
     OPEN = "open"
