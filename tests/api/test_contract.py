@@ -1,3 +1,5 @@
+"""A real server, called as its schema allows and through `/docs` in a browser."""
+
 import re
 
 import httpx
@@ -8,6 +10,8 @@ from schemathesis import GenerationMode
 from schemathesis.specs.openapi import checks
 
 from tests import films
+from tests.page.browser import chromium
+from tests.sending import film, listed
 from tests.server import Server
 
 CHECKS = [
@@ -66,3 +70,52 @@ def test_the_docs_page_needs_nothing_from_elsewhere(server):
     assert all(httpx.URL(link).is_relative_url for link in links)
     assert [server.http.get(link).status_code for link in links] == [200] * 3
     assert "not a cleared medical device" in server.http.get("/openapi.json").text
+
+
+def open_operation(page, operation_id):
+    operation = page.locator(f".opblock[id$='-{operation_id}']")
+    operation.locator(".opblock-summary-control").click()
+    return operation
+
+
+def execute(page, operation):
+    """Press Execute, and return the response."""
+    with page.expect_response(lambda response: response.request.method != "GET") as answer:
+        operation.get_by_role("button", name="Execute").click()
+    return answer.value
+
+
+def choose_file(page, operation, file):
+    operation.locator("input[type=file]").set_input_files(file)
+    page.wait_for_timeout(500)  # Swagger UI takes a change in after a pause, and shows no sign of it.
+
+
+def test_a_study_can_be_sent_and_marked_from_the_docs_page_and_reset_sends_no_film(server, tmp_path):
+    file = tmp_path / "film.dcm"
+    file.write_bytes(film(PatientID="from-docs"))
+    with chromium() as browser:
+        page = browser.new_page()
+        page.goto(f"{server.url}/docs")
+
+        store = open_operation(page, "store_films")
+        choose_file(page, store, file)
+        assert execute(page, store).status == 200
+        (study,) = (study for study in listed(server.http) if study["patient_id"] == "from-docs")
+
+        mark = open_operation(page, "mark_read")
+        mark.get_by_placeholder("study_id").fill(study["id"])
+        page.wait_for_timeout(500)
+        assert execute(page, mark).status == 200
+
+        predict = open_operation(page, "predict")
+        choose_file(page, predict, file)
+        predict.get_by_role("button", name="Reset").click()
+        page.wait_for_timeout(500)
+        statuses = []
+        page.on(
+            "response", lambda response: "/v1/predict" in response.url and statuses.append(response.status)
+        )
+        predict.get_by_role("button", name="Execute").click()
+        choose_file(page, predict, file)
+        execute(page, predict)
+        assert statuses == [200]

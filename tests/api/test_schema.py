@@ -9,7 +9,10 @@ import pytest
 
 import cxr_triage
 from cxr_triage import errors
+from cxr_triage.api.application import create_app
 from cxr_triage.api.problems import CODES, CODES_KEY, EXCEPTION_HANDLERS
+from cxr_triage.runtime.services import Services
+from cxr_triage.runtime.settings import ServiceSettings
 from tests.machine import free_port
 from tests.sending import film, listed, stow, undelivered
 
@@ -17,9 +20,10 @@ SOURCE = Path(cxr_triage.__file__).parent
 MANUAL = Path(__file__).parents[2] / "docs/api.md"
 
 
-@pytest.fixture
-def schema(client):
-    return client.get("/openapi.json").json()
+@pytest.fixture(scope="module")
+def schema(pipeline, tmp_path_factory):
+    with Services(ServiceSettings(data_dir=tmp_path_factory.mktemp("schema")), pipeline) as services:
+        return create_app(services).openapi()
 
 
 def operations_of(schema):
@@ -151,16 +155,17 @@ def bodies_of(schema, operation, dicom):
         yield {"files": {"file": dicom}}
 
 
-def test_every_example_request_works(make_client):
+def test_every_example_request_works(make_client, schema):
     nowhere = f"http://127.0.0.1:{free_port()}"  # Results then wait, so that there is one to give up.
     client = make_client(PACS_URL=nowhere)
-    schema = client.get("/openapi.json").json()
     failures = []
     for path, method, operation in operations_of(schema):
         dicom = film(StudyInstanceUID="2.25.1", StationName="XR1")
         stow(client, dicom).raise_for_status()
         url = path.format(
-            uid="2.25.1", study_id=listed(client, status="all")[0]["id"], delivery_id=undelivered(client)[0]["id"]
+            uid="2.25.1",
+            study_id=listed(client, status="all")[0]["id"],
+            delivery_id=undelivered(client)[0]["id"],
         )
         for query in queries_of(schema, operation):
             for body in bodies_of(schema, operation, dicom):

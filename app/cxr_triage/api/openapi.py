@@ -37,6 +37,14 @@ where the model looked. To see that as a picture, open **/v1/overlay**, choose a
 </details>
 """
 
+# Swagger UI's Reset forgets the file but goes on showing its name, so it could not be chosen again.
+_CLEAR_FILE_ON_RESET = b"""<script>
+document.addEventListener("click", ({ target }) => {
+    if (!target.matches(".btn.reset")) return;
+    for (const input of target.closest(".opblock").querySelectorAll("input[type=file]")) input.value = "";
+}, true);
+</script>"""
+
 _CODES_OF_ANY_ROUTE = ("foreign_host", "cross_origin", "internal_error")
 
 
@@ -48,7 +56,7 @@ def add_docs(app: FastAPI, pipeline: Pipeline) -> None:
 
     @app.get("/docs", include_in_schema=False)
     async def docs() -> HTMLResponse:
-        return get_swagger_ui_html(
+        page = get_swagger_ui_html(
             title=app.title,
             openapi_url="openapi.json",
             swagger_js_url="docs/assets/swagger-ui-bundle.js",
@@ -61,6 +69,7 @@ def add_docs(app: FastAPI, pipeline: Pipeline) -> None:
                 "validatorUrl": None,
             },
         )
+        return HTMLResponse(bytes(page.body).replace(b"</body>", _CLEAR_FILE_ON_RESET + b"</body>"))
 
 
 def _complete(schema: Json, pipeline: Pipeline) -> Json:

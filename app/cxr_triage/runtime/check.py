@@ -11,11 +11,13 @@ from typing import NoReturn
 
 from cxr_triage.delivery.registry import open_destinations
 from cxr_triage.errors import TriageError
+from cxr_triage.inference.bundle import Bundle
 from cxr_triage.ingest.listeners import open_listeners
 from cxr_triage.ingest.tcp import tls_context
 from cxr_triage.runtime.settings import ServiceSettings
 from cxr_triage.runtime.workers import WorkerPool
 from cxr_triage.triage.pipeline import open_pipeline
+from cxr_triage.validation.monitoring.candidate import open_candidate_pipeline
 from cxr_triage.worklist.database import check_database
 
 
@@ -47,9 +49,13 @@ def _attempt(part: str, check: Callable[[], str]) -> CheckResult:
 
 def _check_models(settings: ServiceSettings) -> str:
     pipeline = open_pipeline(settings)
+    if settings.candidate_dir:
+        open_candidate_pipeline(Bundle.open(settings.candidate_dir), pipeline.bundle, settings)
     manifest = pipeline.default.manifest
     findings = ", ".join(spec.words for spec in pipeline.findings)
-    return f"{manifest.name} {manifest.version} runs on {pipeline.default.provider}, and looks for {findings}."
+    return (
+        f"{manifest.name} {manifest.version} runs on {pipeline.default.provider}, and looks for {findings}."
+    )
 
 
 def _check_database(settings: ServiceSettings) -> str:

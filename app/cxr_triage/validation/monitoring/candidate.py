@@ -41,7 +41,7 @@ class Candidate:
     ) -> None:
         bundle = Bundle.open(folder)
         self.name = Result.name_of(bundle.manifest)
-        self._pipeline = _open_pipeline(bundle, live, settings)
+        self._pipeline = open_candidate_pipeline(bundle, live, settings)
         self._engine = engine
         self._is_busy = is_busy
         self._waiting: deque[tuple[FilmEntry, Film]] = deque(maxlen=_MOST_WAITING)
@@ -90,7 +90,7 @@ class Candidate:
             append(connection, CandidateEntry(study=entry.study, film=entry.film, at=entry.at, result=result))
 
 
-def _open_pipeline(candidate: Bundle, live: Bundle, settings: Settings) -> Pipeline:
+def open_candidate_pipeline(candidate: Bundle, live: Bundle, settings: Settings) -> Pipeline:
     """Load the pipeline that the site would run if it served the candidate, with the site's add-ons."""
     manifest = candidate.manifest
     if not (manifest.thresholds or manifest.is_add_on):
