@@ -3,7 +3,7 @@
 import io
 from datetime import date
 
-from pydicom import dcmread
+from pydicom import Dataset, dcmread, uid
 
 from tests import films
 
@@ -12,6 +12,32 @@ CONTENT_TYPE = 'multipart/related; type="application/dicom"; boundary=cut'
 
 def film(pixels=None, **tags):
     return films.dicom(pixels, **{"StudyDate": f"{date.today():%Y%m%d}", **tags})
+
+
+def item(**attributes):
+    dataset = Dataset()
+    dataset.update(attributes)
+    return dataset
+
+
+def key_object(content, title="113037"):
+    """A Key Object Selection for this film, under its patient. By default it is a rejection note."""
+    source = parse(content)
+    reference = item(ReferencedSOPClassUID=source.SOPClassUID, ReferencedSOPInstanceUID=source.SOPInstanceUID)
+    series = item(SeriesInstanceUID=source.SeriesInstanceUID, ReferencedSOPSequence=[reference])
+    return film(
+        SOPClassUID=uid.KeyObjectSelectionDocumentStorage,
+        Modality="KO",
+        PixelData=None,
+        ConceptNameCodeSequence=[item(CodeValue=title, CodingSchemeDesignator="DCM", CodeMeaning="Title")],
+        CurrentRequestedProcedureEvidenceSequence=[
+            item(StudyInstanceUID=source.StudyInstanceUID, ReferencedSeriesSequence=[series])
+        ],
+        **{
+            keyword: source[keyword].value
+            for keyword in ("StudyInstanceUID", "PatientID", "PatientName", "AccessionNumber")
+        },
+    )
 
 
 def multipart(*contents, boundary="cut"):

@@ -1,3 +1,5 @@
+"""Films in by STOW-RS, and what the intake makes of each kind of instance."""
+
 import threading
 from xml.etree import ElementTree
 
@@ -5,13 +7,16 @@ import numpy as np
 import pytest
 from dicomweb_client import DICOMwebClient
 from dicomweb_client.session_utils import create_session_from_user_pass
+from prometheus_client import REGISTRY
 from pydicom import Dataset, uid
 
-from cxr_triage.errors import NotFrontalChestError
-from cxr_triage.triage.priority import Priority
+from cxr_triage.ingest.intake import Intake
+from cxr_triage.ingest.settings import EligibilitySettings
+from cxr_triage.triage.gate import GateError
+from cxr_triage.worklist.events import InstanceReceived
 from tests import films
-from tests.sending import CONTENT_TYPE, film, listed, multipart, parse, stow
-from tests.worklist.ward import Ward
+from tests.sending import CONTENT_TYPE, film, item, key_object, listed, multipart, parse, stow
+from tests.worklist.ward import Ward, header, outcome
 
 FILM = film()
 
@@ -21,8 +26,13 @@ def answer(response):
     return Dataset.from_json(response.json())
 
 
+def refusals(code):
+    return REGISTRY.get_sample_value("cxr_triage_refusals_total", {"code": code}) or 0
+
+
 def test_a_film_is_acknowledged_and_listed_with_the_priority_that_predict_gives(client):
-    response, source = stow(client, FILM), parse(FILM)
+    response = stow(client, FILM)
+    source = parse(FILM)
 
     assert response.status_code == 200
     (stored,) = answer(response).ReferencedSOPSequence
@@ -56,7 +66,8 @@ def test_parameters_may_be_quoted_or_not_and_the_body_chunked(client):
 
 
 def test_some_failures_give_202_and_only_failures_409(client):
-    other, path = film(), f"/dicomweb/studies/{parse(FILM).StudyInstanceUID}"
+    other = film()
+    path = f"/dicomweb/studies/{parse(FILM).StudyInstanceUID}"
     response = stow(client, FILM, other, films.png(), b"", film(StudyInstanceUID=None), path=path)
 
     assert response.status_code == 202
@@ -89,54 +100,113 @@ def test_a_request_that_is_no_stow_gets_a_problem(client):
     assert listed(client) == []
 
 
-def test_what_cannot_be_assessed_is_acknowledged_and_listed_with_its_cause(client):
+def test_what_cannot_be_assessed_is_acknowledged_and_listed_with_its_cause(make_client):
+    client = make_client(EXCLUDED_STATIONS="WARD-*")
     noise = np.random.default_rng(0).integers(0, 256, (256, 256), np.uint8)
-    sent = [film(ViewPosition="LL"), film()[:-9999], film(Modality="CT"), film(PixelData=None), film(noise)]
+    sent = {
+        "truncated_file": film()[:-9999],
+        "not_chest": film(Modality="CT", SOPClassUID=uid.CTImageStorage),
+        "no_pixel_data": film(PixelData=None),
+        "for_processing": film(PresentationIntentType="FOR PROCESSING"),
+        "ineligible": film(StationName="WARD-3"),
+        "noise": film(noise),
+    }
 
-    assert [stow(client, content).status_code for content in sent] == [200] * 5
+    assert [stow(client, content).status_code for content in sent.values()] == [200] * 6
     studies = listed(client)
-    assert [study["cause"] for study in studies[:4]] == [
-        "lateral_view",
-        "truncated_file",
-        "not_chest",
-        "no_pixel_data",
-    ]
-    assert [study["priority"] for study in studies] == ["not_assessed"] * 5
+    assert [study["cause"] for study in studies[:5]] == list(sent)[:5]
+    assert [study["priority"] for study in studies] == ["not_assessed"] * 6
+    assert "this station" in studies[4]["reason"]
+
+
+def test_an_instance_over_the_size_limit_is_listed_and_the_rest_of_its_request_is_kept(make_client):
+    client = make_client(MAX_FILM_MIB=1)
+    large = film(films.chest(1024), PatientID="large")
+    before = refusals("file_too_large")
+    response = stow(client, large, bytes(len(large)), FILM)
+
+    assert (response.status_code, len(answer(response).ReferencedSOPSequence)) == (202, 2)
+    assert {study["patient_id"]: study["cause"] for study in listed(client)} == {
+        "large": "file_too_large",
+        "P-1": None,
+    }
+    assert refusals("file_too_large") == before + 2
 
 
 @pytest.mark.parametrize(
-    ("tags", "refusal", "holds_back"),
+    ("tags", "refusal", "sure", "is_excluded"),
     [
-        ({"ViewPosition": "LL"}, None, False),
-        ({"SOPClassUID": uid.XRayRadiationDoseSRStorage, "Modality": "SR", "PixelData": None}, None, False),
-        ({"ViewPosition": None}, "lateral_view", False),
-        ({"ViewPosition": "AP"}, "lateral_view", True),
-        ({}, "not_chest", True),
-        ({}, "rotated_film", True),
-        ({"PixelData": b"00"}, None, True),
+        ({"ViewPosition": "LL"}, "lateral_view", True, True),
+        ({"ViewPosition": "LL"}, "lateral_view", False, False),
+        ({"BodyPartExamined": "ABDOMEN"}, "not_chest", True, True),
+        ({"BodyPartExamined": "ABDOMEN"}, "not_chest", False, False),
+        ({"ViewPosition": None}, "lateral_view", True, True),
+        ({"ViewPosition": None}, "lateral_view", False, False),
+        ({"ViewPosition": None}, "not_chest", True, False),
+        ({"ViewPosition": "AP"}, "lateral_view", True, False),
+        ({"ViewPosition": "LL", "PixelData": b"00"}, None, None, False),
+        ({"Modality": "CT"}, None, None, False),
+        ({"Modality": "CT", "SOPClassUID": uid.CTImageStorage}, None, None, True),
+        (
+            {"SOPClassUID": uid.XRayRadiationDoseSRStorage, "Modality": "SR", "PixelData": None},
+            None,
+            None,
+            True,
+        ),
     ],
 )
-def test_only_a_film_that_may_be_frontal_keeps_its_study_from_being_routine(
-    client, pipeline, monkeypatch, tags, refusal, holds_back
-):
-    def refuse(*_, **__):
-        raise NotFrontalChestError(refusal, "Refused.")
+def test_a_radiograph_is_excluded_only_if_its_pixels_leave_no_doubt(tags, refusal, sure, is_excluded):
+    def refuse(_):
+        error = GateError(refusal, "Refused.")
+        error.sure = sure
+        raise error
 
-    monkeypatch.setattr("cxr_triage.triage.pipeline.prioritise", lambda *_, **__: (Priority.ROUTINE, 0.0))
+    found = Intake(refuse, None, EligibilitySettings()).examine(film(**tags)).event.outcome
+
+    assert (found.priority, found.excluded) == ("not_assessed", is_excluded)
+
+
+@pytest.mark.parametrize("tags", [{"ViewPosition": "LL"}, {"BodyPartExamined": "ABDOMEN"}])
+def test_a_frontal_film_with_wrong_tags_never_leaves_its_study_routine(client, tags):
+    priority = client.post("/v1/predict", content=FILM).json()["priority"]
+    study_uid = uid.generate_uid()
+    routine = InstanceReceived(header("Doe^Jane", study_uid=study_uid, patient_id="P-1"), outcome("routine"))
+    client.app.state.services.repository.apply(routine)
+    stow(client, film(StudyInstanceUID=study_uid, **tags))
+
+    assert [study["priority"] for study in listed(client)] == [priority.replace("routine", "not_assessed")]
+
+
+def test_corrections_count_in_the_order_sent_and_the_last_wins(make_client):
+    client = make_client(WORKERS=3)
+    source = parse(FILM)
+    same = {keyword: source[keyword].value for keyword in ("StudyInstanceUID", "SOPInstanceUID")}
+    renamed = film(PatientName="Real^Name", AccessionNumber="A-2", **same)
+    moved = film(PatientID="P-2", PatientName="Other^Patient", **same)
+
+    assert stow(client, FILM, renamed).status_code == 200
+    assert [study["accession_number"] for study in listed(client, search="real")] == ["A-2"]
+    stow(client, renamed, moved, moved[:-9999])
+    assert [(study["patient_id"], study["cause"]) for study in listed(client)] == [("P-2", "truncated_file")]
+
+
+@pytest.mark.parametrize(("title", "is_rejection"), [("113037", True), ("113001", True), ("113000", False)])
+def test_a_rejection_note_withdraws_its_film_and_another_key_object_does_not(client, title, is_rejection):
+    assert stow(client, FILM, key_object(FILM, title)).status_code == 200
     stow(client, FILM)
-    monkeypatch.setattr(pipeline, "assess", refuse)
-    stow(client, film(StudyInstanceUID=parse(FILM).StudyInstanceUID, **tags))
 
-    assert [study["priority"] for study in listed(client)] == ["not_assessed" if holds_back else "routine"]
+    assert len(listed(client, status="all")) == (0 if is_rejection else 1)
 
 
 def test_a_film_on_which_the_service_fails_is_listed_and_asked_for_again(client, pipeline, monkeypatch):
+    before = refusals("internal_error")
     with monkeypatch.context() as patch:
         patch.setattr(pipeline, "assess", lambda *_, **__: 1 / 0)
         response = stow(client, FILM)
 
     assert (response.status_code, answer(response).FailedSOPSequence[0].FailureReason) == (409, 0x0110)
     assert [study["cause"] for study in listed(client)] == ["internal_error"]
+    assert refusals("internal_error") == before + 1
     assert stow(client, FILM).status_code == 200
     assert [study["cause"] for study in listed(client)] == [None]
 
@@ -150,18 +220,25 @@ def test_nothing_is_acknowledged_while_the_database_cannot_commit(client, tmp_pa
     assert listed(client) == []
 
 
-def test_the_order_s_priority_and_the_study_s_age_are_read_from_the_film(client):
-    order = Dataset()
-    order.RequestedProcedurePriority = "STAT"
-    stow(client, film(StudyDate="2004.08.26", RequestedProcedurePriority="STAT", PatientID="prior"))
-    stow(
-        client,
-        film(ViewPosition="LL", RequestedProcedurePriority="high ", PatientID="high", StudyDate="soon"),
-    )
-    stow(client, film(RequestAttributesSequence=[Dataset(), order], PatientID="stat"))
+def test_the_order_s_priority_is_read_wherever_the_film_has_it(client):
+    step = item(ScheduledProcedureStepSequence=[item(RequestedProcedurePriority="STAT")])
+    cases = [
+        ({"RequestedProcedurePriority": "high ", "StudyDate": "soon"}, "HIGH"),
+        ({"RequestAttributesSequence": [item(), item(RequestedProcedurePriority="STAT")]}, "STAT"),
+        ({"RequestAttributesSequence": [step], "StudyDate": "2004.08.26"}, "STAT"),
+        ({"RequestAttributesSequence": [item(ReportingPriority="HIGH")]}, "HIGH"),
+        ({"StudyPriorityID": "HIGH"}, "HIGH"),
+        ({"RequestedProcedurePriority": "MEDIUM"}, None),
+    ]
+    stow(client, *(film(PatientID=str(number), **tags) for number, (tags, _) in enumerate(cases)))
 
-    found = [(study["patient_id"], study["priority"], study["prior"]) for study in listed(client)]
-    assert found == [("stat", "stat", False), ("high", "urgent", False), ("prior", "stat", True)]
+    studies = sorted(listed(client), key=lambda study: study["patient_id"])
+    assert [study["requested_priority"] for study in studies] == [expected for _, expected in cases]
+    assert (studies[2]["taken_on"], studies[2]["priority"], studies[2]["prior"]) == (
+        "2004-08-26",
+        "stat",
+        False,
+    )
 
 
 def test_control_characters_in_a_name_do_not_trouble_postgresql(make_client, postgres_url):
@@ -174,7 +251,8 @@ def test_control_characters_in_a_name_do_not_trouble_postgresql(make_client, pos
 
 
 def test_one_request_keeps_every_worker_busy(make_client, pipeline, monkeypatch):
-    together, assess = threading.Barrier(3, timeout=20), pipeline.assess
+    together = threading.Barrier(3, timeout=20)
+    assess = pipeline.assess
 
     def assess_together(*arguments, **options):
         together.wait()

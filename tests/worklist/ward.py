@@ -1,9 +1,12 @@
 """A worklist that is filled with made-up outcomes, so that no test depends on what a model says."""
 
+import importlib
 import uuid
 from datetime import timedelta
 
 import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
 
 from cxr_triage.inference.manifest import OPACITY_SPEC
 from cxr_triage.worklist.database import open_database
@@ -14,7 +17,7 @@ from cxr_triage.worklist.outbox import Outbox
 from cxr_triage.worklist.outcome import Outcome, StoredAssessment
 from cxr_triage.worklist.repository import Repository
 from cxr_triage.worklist.settings import WorklistSettings
-from cxr_triage.worklist.tables import LISTED, QUEUE_ORDER, films, now, studies
+from cxr_triage.worklist.tables import LISTED, QUEUE_ORDER, films, metadata, now, studies
 
 PROBABILITIES = {"covid": 0.1, "lung_opacity": 0.7, "normal": 0.15, "viral_pneumonia": 0.05}
 HEATMAPS = {
@@ -71,7 +74,7 @@ def outcome(kind, *, digest=None, **fields):
 
 
 def header(name, **facts):
-    """Of a new instance in the one study of the patient `name`. `facts` are its fields, or `patient_id`."""
+    """Of a new instance in the study of the patient `name`."""
     patient = Patient(
         id=facts.pop("patient_id", ""),
         issuer=facts.pop("issuer", ""),
@@ -81,6 +84,12 @@ def header(name, **facts):
     uid = facts.get("sop_instance_uid", f"2.25.{uuid.uuid4().int}")
     defaults = {"study_uid": name, "sop_instance_uid": uid, "series_uid": f"{uid}.1", "patient": patient}
     return InstanceHeader(sop_class_uid="1.2.840.10008.5.1.4.1.1.1", **defaults | facts)
+
+
+def assert_schema_is_current(engine):
+    importlib.import_module("cxr_triage.runtime.services")  # Each part declares its own tables.
+    with engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
 
 class Ward:
@@ -115,7 +124,7 @@ class Ward:
             changes = self.repository.apply(event)
         own = [change.after.id for change in changes if isinstance(change.event, InstanceReceived)]
         holder = sa.select(films.c.study_id).where(films.c.sop_instance_uid == event.header.sop_instance_uid)
-        return self.repository.study(own[0] if own else self.scalar(holder))
+        return self.repository.study(own[0] if own else self.scalar(holder) or "")
 
     def reject(self, name, *uids, **facts):
         note = InstancesRejected(header(name, **facts), uids, "Rejected for Patient Safety Reasons")

@@ -5,8 +5,7 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from pydicom import Dataset, config
-from pydicom.uid import UID, KeyObjectSelectionDocumentStorage
+from pydicom import Dataset, config, uid
 
 from cxr_triage.errors import FilmError, FilmTooLargeError, NotFrontalChestError
 from cxr_triage.imaging import DicomFile, Film, TaggedView, decode, film_jpeg, open_dicom, tagged_view
@@ -19,7 +18,7 @@ from cxr_triage.triage.gate import GateError
 from cxr_triage.worklist.events import InstanceReceived, InstancesRejected
 from cxr_triage.worklist.header import InstanceHeader, text_of
 from cxr_triage.worklist.instances import FAULT
-from cxr_triage.worklist.message import MANUFACTURER
+from cxr_triage.worklist.message import MANUFACTURER, FilmReference
 from cxr_triage.worklist.outcome import Outcome, heatmaps_of
 from cxr_triage.worklist.repository import Repository
 
@@ -32,6 +31,7 @@ _REJECTIONS = {
     "113038": "Incorrect Modality Worklist Entry",
     "113039": "Data Retention Policy Expired",
 }
+_RADIOGRAPHS = (uid.ComputedRadiographyImageStorage, uid.DigitalXRayImageStorageForPresentation)
 _TOO_LARGE = "The file is over this service's size limit."
 
 
@@ -81,8 +81,8 @@ class Intake:
             return _refuse(status, Failure.OTHER_STUDY, "other_study")
         if header.manufacturer == MANUFACTURER:
             return Examined(status)
-        if reason := _rejection_reason(file.header):
-            return Examined(status, InstancesRejected(header, tuple(_referenced_uids(file.header)), reason))
+        if rejection := _rejection(file.header, header):
+            return Examined(status, rejection)
 
         event = self._look(file, header.replace(station=header.station or sender), too_large=too_large)
         if event.outcome.cause:
@@ -139,8 +139,10 @@ def _digest(film: Film) -> str:
 
 def _may_be_film(header: Dataset) -> bool:
     """Rule out a CT slice, a dose report or a presentation state. People choose the other tags, and err."""
-    sop_class = UID(text_of(header, "SOPClassUID"), config.IGNORE).name
-    is_no_image = "Storage" in sop_class and "Image Storage" not in sop_class
+    sop_class = uid.UID(text_of(header, "SOPClassUID"), config.IGNORE)
+    if sop_class in _RADIOGRAPHS:
+        return True
+    is_no_image = "Storage" in sop_class.name and "Image Storage" not in sop_class.name
     return not is_no_image and tagged_view(header) is not TaggedView.OTHER_MODALITY
 
 
@@ -154,22 +156,28 @@ def _is_excluded(error: FilmError, header: Dataset) -> bool:
     return error.sure and view is not TaggedView.FRONTAL
 
 
-def _rejection_reason(header: Dataset) -> str | None:
-    if header.get("SOPClassUID") != KeyObjectSelectionDocumentStorage:
+def _rejection(note: Dataset, header: InstanceHeader) -> InstancesRejected | None:
+    """Read a rejection note. Its evidence and its content should agree, and either may be missing."""
+    title = next(iter(note.get("ConceptNameCodeSequence") or ()), Dataset())
+    reason = _REJECTIONS.get(text_of(title, "CodeValue"))
+    is_note = header.sop_class_uid == uid.KeyObjectSelectionDocumentStorage
+    if not (is_note and reason and text_of(title, "CodingSchemeDesignator") == "DCM"):
         return None
-    for title in header.get("ConceptNameCodeSequence") or ():
-        if text_of(title, "CodingSchemeDesignator") == "DCM":
-            return _REJECTIONS.get(text_of(title, "CodeValue"))
-    return None
-
-
-def _referenced_uids(note: Dataset) -> Iterator[str]:
-    """List what a note rejects. Its evidence and its content should agree, and either may be missing."""
-    evidence = note.get("CurrentRequestedProcedureEvidenceSequence") or ()
-    series = [item for study in evidence for item in study.get("ReferencedSeriesSequence") or ()]
-    references = [
-        reference
-        for item in (*series, *(note.get("ContentSequence") or ()))
-        for reference in item.get("ReferencedSOPSequence") or ()
+    evidence = [
+        film
+        for study in note.get("CurrentRequestedProcedureEvidenceSequence") or ()
+        for series in study.get("ReferencedSeriesSequence") or ()
+        for film in _references(series)
     ]
-    yield from filter(None, dict.fromkeys(text_of(item, "ReferencedSOPInstanceUID") for item in references))
+    content = [film for item in note.get("ContentSequence") or () for film in _references(item)]
+    uids = dict.fromkeys(film.sop_instance_uid for film in (*evidence, *content) if film.sop_instance_uid)
+    return InstancesRejected(header, tuple(uids), reason, tuple(evidence))
+
+
+def _references(item: Dataset) -> Iterator[FilmReference]:
+    for reference in item.get("ReferencedSOPSequence") or ():
+        yield FilmReference(
+            series_uid=text_of(item, "SeriesInstanceUID"),
+            sop_class_uid=text_of(reference, "ReferencedSOPClassUID"),
+            sop_instance_uid=text_of(reference, "ReferencedSOPInstanceUID"),
+        )

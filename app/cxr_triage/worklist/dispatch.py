@@ -75,9 +75,7 @@ def statements_of(study: Study) -> dict[str, Statement]:
         priority, reason = as_ordered(outcome.priority, outcome.reason, triage.requested_priority)
         is_early = outcome.excluded or outcome.cause == FOR_PROCESSING
         statements[uid] = Statement(header, outcome, priority, reason, _repeated(header), is_early)
-    header = leading.header.for_patient(study.patient)
-    if header.accession_number != study.accession_number:
-        header = header.replace(accession_number=study.accession_number, character_set=(), encoded={})
+    header = leading.header.for_patient(study.patient).for_accession_number(study.accession_number)
     flags = (triage.film_uids, triage.requested_priority, study.prior is None, study.patient_conflict)
     statements[WHOLE_STUDY] = Statement(
         header, leading.outcome, triage.priority, triage.reason, (*_repeated(header), *flags), provisional
@@ -103,20 +101,18 @@ class Dispatch:
             now = new.get(subject)
             if was == now:
                 continue
-            sent = self._last_sent(before, subject)
+            holder = before if subject == WHOLE_STUDY else before.instances.get(subject)
+            sent = holder.sent if holder else None
+            if not sent and was and now and (was.priority, was.outcome) == (now.priority, now.outcome):
+                continue  # It came while nothing was being sent, so there is nothing to correct.
+            if sent and sent.held_until and self._now < sent.held_until - _HOLD_MARGIN:
+                self.dropped.append(subject)
+                sent = None
             if was and sent and subject == WHOLE_STUDY and now and _is_refiled(sent, now):
                 # A RIS files a result by its accession number, so a replacement would leave the old one.
                 self._announce(subject, sent, was, None, "The study has another accession number.")
                 sent = None
             self._note(subject, self._announce(subject, sent, was, now, why))
-
-    def _last_sent(self, study: Study, subject: str) -> SentResult | None:
-        holder = study if subject == WHOLE_STUDY else study.instances.get(subject)
-        sent = holder.sent if holder else None
-        if sent and sent.held_until and self._now < sent.held_until - _HOLD_MARGIN:
-            self.dropped.append(subject)
-            return None
-        return sent
 
     def _announce(
         self, subject: str, sent: SentResult | None, was: Statement | None, now: Statement | None, why: str

@@ -6,6 +6,7 @@ from typing import Literal
 
 from cxr_triage.triage.assessment import Assessment
 from cxr_triage.worklist.header import InstanceHeader, PatientId, RequestedPriority
+from cxr_triage.worklist.message import FilmReference
 from cxr_triage.worklist.outcome import Outcome, Rows
 
 
@@ -36,6 +37,8 @@ class InstancesRejected:
     sop_instance_uids: tuple[str, ...]
     reason: str
     """The meaning of the note's title, such as "Rejected for Patient Safety Reasons"."""
+    evidence: tuple[FilmReference, ...] = ()
+    """The series and the class of each instance, where the note gives them."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,8 @@ class InstanceMoved:
 
     sop_instance_uid: str
     moved_to: str
+    arrival: InstanceReceived | None = None
+    """The new version, if that is what showed it."""
 
 
 @dataclass(frozen=True)

@@ -158,6 +158,12 @@ class InstanceHeader(Record):
             return self
         return self.replace(patient=patient, character_set=(), encoded={})
 
+    def for_accession_number(self, number: str) -> Self:
+        """Return the header under another accession number, which the file's bytes no longer spell."""
+        if number == self.accession_number:
+            return self
+        return self.replace(accession_number=number, character_set=(), encoded={})
+
 
 def text_of(header: Dataset, keyword: str) -> str:
     """Return an attribute as printable text of a bounded length. A missing one is empty."""

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from cxr_triage.worklist.events import InstanceMoved, InstanceReceived, InstancesRejected
+from cxr_triage.worklist.events import Event, InstanceMoved, InstanceReceived, InstancesRejected
 from cxr_triage.worklist.header import InstanceHeader, Patient, highest_request
 from cxr_triage.worklist.outcome import Outcome
 from cxr_triage.worklist.ranking import as_ordered
@@ -29,6 +29,8 @@ def receive(study: Study, event: InstanceReceived, now: datetime) -> Study:
         study = _meet(study, header.patient)
     else:
         outcome = earlier.outcome if _tells_the_same(event.outcome, earlier.outcome) else event.outcome
+        if header.replace(station=earlier.header.station) == earlier.header:
+            header = earlier.header  # It has only come by another way.
         instance = earlier.replace(header=header, outcome=outcome)
         study = _correct(study, earlier.header, header)
     return study.replace(
@@ -76,26 +78,39 @@ def with_accession_number(study: Study) -> Study:
     return study.replace(accession_number=numbers[-1])
 
 
-def complete_migrated(study: Study, event: InstanceReceived) -> Study:
-    """Fill in what schema 0001 did not keep of an instance, from a copy that has come again.
+def complete_migrated(study: Study, event: Event) -> Study:
+    """Fill in what schema 0001 did not keep of an instance, from an event that knows it.
 
     Without this a repeat would pass for a correction, and a correction could not name the result that it
-    replaces, whose UIDs derive from the film's series and class.
+    replaces or withdraws, whose UIDs derive from the film's series and class.
     """
-    uid = event.header.sop_instance_uid
-    instance = study.instances.get(uid)
+    match event:
+        case InstanceReceived():
+            return _complete(study, event.header, event.outcome.digest)
+        case InstanceMoved(arrival=InstanceReceived() as arrival):
+            return _complete(study, arrival.header, arrival.outcome.digest)
+        case InstancesRejected():
+            for film in event.evidence:
+                study = _complete(study, event.header.replace(**vars(film)), "")
+    return study
+
+
+def _complete(study: Study, header: InstanceHeader, digest: str) -> Study:
+    instance = study.instances.get(header.sop_instance_uid)
     if instance is None or not instance.migrated:
         return study
     stored = instance.header
-    patient = event.header.patient.replace(id=stored.patient.id, name=stored.patient.name)
-    header = event.header.for_patient(patient).replace(study_uid=stored.study_uid, taken_on=stored.taken_on)
-    if header.accession_number != stored.accession_number:
-        header = header.replace(accession_number=stored.accession_number, character_set=(), encoded={})
-    outcome = instance.outcome.replace(digest=event.outcome.digest)
-    instance = instance.replace(header=header, outcome=outcome, migrated=False)
+    is_same_patient = header.patient.id == stored.patient.id
+    patient = header.patient.replace(name=stored.patient.name) if is_same_patient else stored.patient
+    header = header.for_patient(patient).for_accession_number(stored.accession_number)
+    instance = instance.replace(
+        header=header.replace(study_uid=stored.study_uid),
+        outcome=instance.outcome.replace(digest=digest),
+        migrated=False,
+    )
     instance = instance.replace(sent=instance.sent or _sent_before_migration(study, instance))
     return study.replace(
-        instances=study.instances | {uid: instance},
+        instances=study.instances | {header.sop_instance_uid: instance},
         patient=patient if study.patient == stored.patient else study.patient,
     )
 
@@ -105,7 +120,7 @@ def _sent_before_migration(study: Study, instance: Instance) -> SentResult | Non
     if assessment is None:
         return None
     header = instance.header
-    priority, _ = as_ordered(assessment.priority, "", header.requested_priority)
+    priority, _ = as_ordered(assessment.priority, "", study.tagged_priority)
     film = (study.study_uid, header.series_uid, header.sop_class_uid, header.sop_instance_uid)
     model = (assessment.model.name, assessment.model.version)
     seed = "\n".join((*film, header.patient.id, *model, priority, *assessment.probabilities))

@@ -24,6 +24,7 @@ from cxr_triage.worklist.transaction import Observer, Transaction
 log = logging.getLogger(__name__)
 
 _BATCH = 100
+_LONGEST_WAIT_SECONDS = 30
 _UNDO_TIME = timedelta(days=1)
 """A study that was kept past retention because it was unread stays this long after its reading."""
 
@@ -150,15 +151,20 @@ class Repository:
         One event can reach several studies, and orders that have none yet. A change takes milliseconds, so
         one lock for all of them costs little, and leaves no order of locks to get wrong.
         """
-        if self._engine.name == "sqlite":
-            # SQLite's own wait for its lock sleeps in long steps.
-            with self._sqlite_turn, self._engine.begin() as connection:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-                yield connection
-        else:
+        if self._engine.name == "postgresql":
             with self._engine.begin() as connection:
                 connection.execute(_TAKE_WRITE_LOCK)
                 yield connection
+            return
+        # SQLite's own wait for its lock sleeps in long steps, so this process's threads queue here.
+        if not self._sqlite_turn.acquire(timeout=_LONGEST_WAIT_SECONDS):
+            raise sa.exc.TimeoutError("The worklist's other writers have not finished.")
+        try:
+            with self._engine.begin() as connection:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                yield connection
+        finally:
+            self._sqlite_turn.release()
 
     def _announce(self, transitions: list[Transition]) -> None:
         for callback in self.on_commit if transitions else ():

@@ -29,7 +29,7 @@ def order_after(order: Order | None, event: OrderChanged | ReportFinalized) -> O
     priority = None if event.cancelled else highest_request([event.priority])
     if priority == order.priority and not event.cancelled:
         return order.replace(changed_at=event.at)
-    lowered = event.cancelled or highest_request((priority, order.priority)) != priority
+    lowered = order.lowered or event.cancelled or highest_request((priority, order.priority)) != priority
     return order.replace(priority=priority, lowered=lowered, changed_at=event.at)
 
 

@@ -74,7 +74,7 @@ def apply(study: Study, event: Event, context: Context) -> Transition | None:
     A study that does not exist yet is one with no instances. A mark may raise `StudyChangedError` or
     `UnknownStudyError`.
     """
-    before = instances.complete_migrated(study, event) if isinstance(event, InstanceReceived) else study
+    before = instances.complete_migrated(study, event)
     after = _settle(before, _change(before, event, context.now), event, context)
     if after == before:
         return None
@@ -167,7 +167,7 @@ def _needs_another_look(before: Study, study: Study, event: Event) -> bool:
         is_news = seen is None or outcome.digest != seen.digest or outcome.priority.rank < seen.priority.rank
         if is_news and outcome.priority is not Priority.ROUTINE:
             return True
-    if study.reading.final_report and not isinstance(event, InstanceReceived):
+    if study.order and study.order.reported_at and not isinstance(event, InstanceReceived):
         return False  # A RIS repeats an order's priority in the messages that follow its report.
     return study.triage.priority.rank < before.triage.priority.rank
 

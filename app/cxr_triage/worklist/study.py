@@ -94,7 +94,7 @@ class Study(Record):
     patient: Patient
     waiting_since: datetime
     changed_at: datetime
-    """When its instances, its order or its patient last changed. Retention counts from here."""
+    """When its instances or its patient last changed. Retention counts from here."""
     accession_number: str = ""
     instances: dict[str, Instance] = Field(default_factory=dict)
     """By SOP Instance UID."""

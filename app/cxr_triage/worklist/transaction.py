@@ -125,7 +125,7 @@ class Transaction:
                     event = replace(
                         event, moved_from=study.id, first_received_at=study.instances[uid].received_at
                     )
-                    self.step(study.id, InstanceMoved(uid, moved_to=home.id))
+                    self.step(study.id, InstanceMoved(uid, moved_to=home.id, arrival=event))
         self.step(home.id, event)
 
     def _reject(self, event: InstancesRejected) -> None:
