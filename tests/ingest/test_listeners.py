@@ -20,10 +20,10 @@ from pynetdicom.sop_class import StorageCommitmentPushModel, Verification
 from cxr_triage.errors import OverloadedError, SetupError
 from cxr_triage.ingest import tcp
 from cxr_triage.ingest.hl7_listener import MAX_MESSAGE_BYTES
+from cxr_triage.ingest.intake import Failure, StoreStatus
 from cxr_triage.ingest.listeners import open_listeners
 from cxr_triage.ingest.mllp import frame
 from cxr_triage.ingest.settings import ListenerSettings
-from cxr_triage.ingest.status import Failure, StoreStatus
 from cxr_triage.runtime.workers import WorkerPool
 from cxr_triage.settings import MIB, ServerSettings
 from tests import films

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
+import sqlalchemy as sa
 
 from cxr_triage.delivery.dicom.objects import render
 from cxr_triage.worklist.events import InstanceReceived, InstancesRejected, OrderChanged
@@ -98,6 +99,20 @@ def test_the_tables_are_those_that_the_code_expects_and_waiting_results_keep_the
         assert message.uid(message.kind) == EXPECTED["uids"][message.header.sop_instance_uid][message.kind]
     webhooks = [(message.header.patient.id, message.priority) for message in ward.drain("webhook")]
     assert webhooks == [("P-1", "stat"), ("P-2", "stat"), ("P-5", "not_assessed")]
+
+
+def test_a_result_that_the_pacs_may_already_have_is_replaced_under_new_uids(released):
+    engine = sa.create_engine(released.replace("postgresql:", "postgresql+psycopg:"))
+    with engine.begin() as connection:
+        connection.exec_driver_sql(
+            "UPDATE deliveries SET last_error = 'The PACS gave no answer: ReadTimeout.' WHERE id = 1"
+        )
+    engine.dispose()
+
+    sent = Ward(released).drain("report", "overlay", "rejection")[2:]
+    old = EXPECTED["uids"]["2.25.1.1"]["report"]
+    assert [message.kind for message in sent] == ["report", "overlay", "rejection"]
+    assert all(message.replaced_uid("report") == old != message.uid("report") for message in sent)
 
 
 def test_a_prior_by_its_date_alone_becomes_current(ward):

@@ -60,7 +60,7 @@ def assessment(priority="urgent", **fields):
 
 
 def outcome(kind, *, digest=None, **fields):
-    """`kind` is a priority, `unreadable`, `raw`, `lateral` or `dose report`. `fields` are the assessment's."""
+    """`kind` is a priority, `unreadable`, `raw`, `lateral` or `dose report`."""
     if kind == "unreadable":
         return Outcome(reason="It is cut short.", cause="truncated_file")
     if kind == "raw":

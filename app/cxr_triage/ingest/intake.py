@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from enum import IntEnum
 
 from pydicom import Dataset, config, uid
 
@@ -11,7 +12,6 @@ from cxr_triage.errors import FilmError, FilmTooLargeError, NotFrontalChestError
 from cxr_triage.imaging import DicomFile, Film, TaggedView, decode, film_jpeg, open_dicom, tagged_view
 from cxr_triage.ingest.eligibility import why_ineligible
 from cxr_triage.ingest.settings import EligibilitySettings
-from cxr_triage.ingest.status import Failure, StoreStatus
 from cxr_triage.metrics import REFUSALS, STAGE_SECONDS
 from cxr_triage.triage.assessment import Assessment
 from cxr_triage.triage.gate import GateError
@@ -33,6 +33,24 @@ _REJECTIONS = {
 }
 _RADIOGRAPHS = (uid.ComputedRadiographyImageStorage, uid.DigitalXRayImageStorageForPresentation)
 _TOO_LARGE = "The file is over this service's size limit."
+
+
+class Failure(IntEnum):
+    """The Failure Reasons of PS3.18 Annex I, which are C-STORE statuses too."""
+
+    PROCESSING = 0x0110
+    NOT_AS_ITS_CLASS = 0xA900
+    CANNOT_UNDERSTAND = 0xC000
+    OTHER_STUDY = 0xC409
+
+
+@dataclass(frozen=True)
+class StoreStatus:
+    """The answer for one instance. Without a failure, it has been committed."""
+
+    sop_class_uid: str = ""
+    sop_instance_uid: str = ""
+    failure: Failure | None = None
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from cxr_triage.errors import SetupError
+from cxr_triage.ingest.intake import StoreStatus
 from cxr_triage.ingest.settings import ListenerSettings
-from cxr_triage.ingest.status import StoreStatus
 from cxr_triage.ingest.tcp import Endpoint, TcpListener, is_loopback, tls_context
 from cxr_triage.settings import MIB, PREFIX, ServerSettings
 

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 from pydicom import DataElement, Dataset, config
 
-from cxr_triage.ingest.status import StoreStatus
+from cxr_triage.ingest.intake import StoreStatus
 
 JSON = "application/dicom+json"
 XML = "application/dicom+xml"

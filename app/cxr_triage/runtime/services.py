@@ -14,9 +14,8 @@ from cxr_triage.delivery.registry import open_destinations
 from cxr_triage.delivery.worker import DeliveryWorker
 from cxr_triage.imaging import Film, decode
 from cxr_triage.inference.session import CUDA
-from cxr_triage.ingest.intake import Intake
+from cxr_triage.ingest.intake import Intake, StoreStatus
 from cxr_triage.ingest.listeners import open_listeners
-from cxr_triage.ingest.status import StoreStatus
 from cxr_triage.metrics import FILMS, STAGE_SECONDS, UNDELIVERED, DatabaseSample
 from cxr_triage.runtime.settings import ServiceSettings
 from cxr_triage.runtime.workers import WorkerPool, count_workers

@@ -55,7 +55,11 @@ class Statement:
     priority: Priority
     reason: str
     facts: tuple[object, ...]
-    provisional: bool = field(compare=False)
+
+    @property
+    def provisional(self) -> bool:
+        """Say whether it is of an image that a finished frontal film is likely to follow."""
+        return self.outcome.excluded or self.outcome.cause == FOR_PROCESSING
 
 
 def statements_of(study: Study) -> dict[str, Statement]:
@@ -64,7 +68,6 @@ def statements_of(study: Study) -> dict[str, Statement]:
     if leading is None:
         return {}
     triage = study.triage
-    provisional = leading.outcome.excluded or leading.outcome.cause == FOR_PROCESSING
     # A study with nothing but a lateral still gets a result, or the PACS would show it as it does a routine
     # one. A CT that was sent by mistake gets none.
     alone = [leading.header.sop_instance_uid] if leading.outcome.digest else []
@@ -73,12 +76,11 @@ def statements_of(study: Study) -> dict[str, Statement]:
         outcome = study.instances[uid].outcome
         header = study.header_of(study.instances[uid])
         priority, reason = as_ordered(outcome.priority, outcome.reason, triage.requested_priority)
-        is_early = outcome.excluded or outcome.cause == FOR_PROCESSING
-        statements[uid] = Statement(header, outcome, priority, reason, _repeated(header), is_early)
+        statements[uid] = Statement(header, outcome, priority, reason, _repeated(header))
     header = leading.header.for_patient(study.patient).for_accession_number(study.accession_number)
     flags = (triage.film_uids, triage.requested_priority, study.prior is None, study.patient_conflict)
     statements[WHOLE_STUDY] = Statement(
-        header, leading.outcome, triage.priority, triage.reason, (*_repeated(header), *flags), provisional
+        header, leading.outcome, triage.priority, triage.reason, (*_repeated(header), *flags)
     )
     return statements
 
@@ -167,6 +169,8 @@ class Dispatch:
         self, subscription: Subscription, action: Action, said: Statement, seed: str
     ) -> OutboxMessage:
         assessment = said.outcome.assessment
+        if assessment and not subscription.needs_picture:
+            assessment = assessment.without_maps()
         snapshot = StudySnapshot.of(self.study)
         if self.study.withdrawn:
             snapshot = snapshot.replace(priority=said.priority)
@@ -180,9 +184,7 @@ class Dispatch:
             priority=said.priority,
             reason=said.reason,
             cause=said.outcome.cause,
-            assessment=assessment
-            if subscription.needs_picture or not assessment
-            else assessment.without_maps(),
+            assessment=assessment,
             orientation=said.outcome.orientation,
         )
 

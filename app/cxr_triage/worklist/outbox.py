@@ -110,7 +110,7 @@ class Claim:
         self.delivered()
         return True
 
-    def _relink(self, successor: sa.Row[Any]) -> None:
+    def _relink(self, successor: sa.Row[Any, Any, Any]) -> None:
         """Make the next message refer to what the destination really has."""
         try:
             refused = self.message

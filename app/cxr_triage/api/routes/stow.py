@@ -10,7 +10,7 @@ from fastapi import APIRouter, Path, Request, Response
 from cxr_triage.api.body import DICOM_UPLOAD, Part, read_instances
 from cxr_triage.api.dependencies import ServicesDep, requires
 from cxr_triage.api.problems import ApiError, problems
-from cxr_triage.ingest.status import StoreStatus
+from cxr_triage.ingest.intake import StoreStatus
 from cxr_triage.ingest.stow import JSON, XML, http_status, write_response
 from cxr_triage.runtime.services import Services
 from cxr_triage.settings import MIB, Role

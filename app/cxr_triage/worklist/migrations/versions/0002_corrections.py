@@ -102,13 +102,11 @@ def _add_tables() -> None:
 def _convert(connection: sa.Connection, tables: sa.MetaData) -> None:
     studies = tables.tables["studies"]
     films = tables.tables["films"]
-    deliveries = tables.tables["deliveries"]
     other = studies.alias()
     in_conflict = sa.exists().where(other.c.study_uid == studies.c.study_uid, other.c.id != studies.c.id)
     connection.execute(studies.update().where(in_conflict), {"patient_conflict": True})
 
     film_columns = [column for column in films.c if column.name not in ("picture", "heatmaps")]
-    message_columns = [column for column in deliveries.c if column.name != "picture"]
     the_film = (films.c.study_id == sa.bindparam("study")) & (
         films.c.sop_instance_uid == sa.bindparam("film")
     )
@@ -116,18 +114,7 @@ def _convert(connection: sa.Connection, tables: sa.MetaData) -> None:
         converted = {row.id: _Study(row) for row in batch}
         for film in connection.execute(sa.select(*film_columns).where(films.c.study_id.in_(converted))):
             converted[film.study_id].add_film(film)
-        waiting = (
-            sa.select(*message_columns).where(deliveries.c.study_id.in_(converted)).order_by(deliveries.c.id)
-        )
-        for row in connection.execute(waiting).all():
-            change = converted[row.study_id].convert_message(row)
-            if row.kind == "overlay":  # It is now drawn when it is sent, over the bare picture.
-                bare = sa.select(films.c.picture).where(the_film).scalar_subquery()
-                change["picture"] = sa.func.coalesce(bare, deliveries.c.picture)
-            update = deliveries.update().where(deliveries.c.id == row.id).values(change)
-            connection.execute(
-                update, {"study": row.study_id, "film": change["subject"]} if "picture" in change else {}
-            )
+        _convert_messages(connection, tables, converted)
         study_rows = [study.columns() for study in converted.values()]
         connection.execute(studies.update().where(studies.c.id == sa.bindparam("study")), study_rows)
         film_rows = [
@@ -137,6 +124,36 @@ def _convert(connection: sa.Connection, tables: sa.MetaData) -> None:
         ]
         if film_rows:
             connection.execute(films.update().where(the_film), film_rows)
+
+
+def _convert_messages(connection: sa.Connection, tables: sa.MetaData, studies: dict[str, "_Study"]) -> None:
+    films = tables.tables["films"]
+    deliveries = tables.tables["deliveries"]
+    columns = [column for column in deliveries.c if column.name != "picture"]
+    waiting = sa.select(*columns).where(deliveries.c.study_id.in_(studies)).order_by(deliveries.c.id)
+    offered = {}
+    for row in connection.execute(waiting).all():
+        subject, message = studies[row.study_id].convert_message(row)
+        # An overlay is now drawn when it is sent, over the film's bare picture.
+        of_film = sa.select(films.c.picture).filter_by(study_id=row.study_id, sop_instance_uid=subject)
+        picture = of_film.scalar_subquery()
+        change = {"subject": subject, "payload": json.dumps(message)}
+        this = deliveries.update().where(deliveries.c.id == row.id).values(change)
+        connection.execute(this.values(picture=picture) if row.kind == "overlay" else this)
+        if subject and row.last_error and "cannot be reached" not in row.last_error:
+            offered[row.study_id, subject] = (row, message, picture)
+
+    # The PACS may have such an object, in bytes that are no longer written. So its UID is not used again.
+    for (study_id, subject), (row, message, picture) in offered.items():
+        connection.execute(deliveries.delete().filter_by(study_id=study_id, subject=subject))
+        replacement = studies[study_id].reissue(subject, message)
+        for kind in ("report", "overlay", "rejection"):
+            payload = json.dumps(replacement | {"kind": kind})
+            fresh = {name: getattr(row, name) for name in ("study_id", "tier", "created_at", "due_at")}
+            fresh |= {"subject": subject, "kind": kind, "attempts": 0, "payload": payload}
+            connection.execute(
+                deliveries.insert().values(fresh | {"picture": picture if kind == "overlay" else None})
+            )
 
 
 def _batches(connection: sa.Connection, studies: sa.Table) -> Iterator[list[sa.Row[Any]]]:
@@ -182,8 +199,8 @@ class _Study:
         self.instances[film.sop_instance_uid] = instance
         self._places[film.sop_instance_uid] = (film.rank, -(film.urgency or 0))
 
-    def convert_message(self, row: sa.Row[Any]) -> Json:
-        """Return the new columns of a waiting result. A DICOM object keeps its UIDs."""
+    def convert_message(self, row: sa.Row[Any]) -> tuple[str, Json]:
+        """Return the subject and the message of a waiting result. A DICOM object keeps its UIDs."""
         study = self._row
         snapshot = {
             "id": study.id,
@@ -203,7 +220,7 @@ class _Study:
                 "cause": study.cause,
                 "assessment": leading["outcome"]["assessment"],
             }
-            return {"subject": "", "payload": json.dumps(message)}
+            return "", message
 
         result = json.loads(row.payload)
         source = result["source"]
@@ -227,7 +244,15 @@ class _Study:
         }
         if instance := self.instances.get(source["SOPInstanceUID"]):
             instance["sent"] = sent | {"kinds": ["report", "overlay"]}
-        return {"subject": source["SOPInstanceUID"], "payload": json.dumps(message)}
+        return source["SOPInstanceUID"], message
+
+    def reissue(self, subject: str, message: Json) -> Json:
+        """Turn a film's waiting result into a replacement of itself, under new UIDs."""
+        earlier = {name: message[name] for name in ("uid_seed", "created_at", "header")}
+        earlier["kinds"] = ["report", "overlay"]
+        seed = f"{earlier['uid_seed']}\nreissued"
+        self.instances[subject]["sent"] = earlier | {"uid_seed": seed}
+        return message | {"action": "replacement", "uid_seed": seed, "replaces": earlier}
 
     def columns(self) -> Json:
         """Return the study's new columns."""
