@@ -1,3 +1,5 @@
+"""The fixtures that all tests share."""
+
 import itertools
 import os
 import subprocess
@@ -18,12 +20,13 @@ for _name in [name for name in os.environ if name.startswith("CXR_TRIAGE_")]:
 
 @pytest.fixture(scope="session")
 def public_films():
-    """Their folder. Without it the test is skipped."""
+    """Give the folder of the public films. Without it the test is skipped."""
     return Path(os.environ.get("CXR_TRIAGE_TEST_DATA") or pytest.skip("needs the public films"))
 
 
 @pytest.fixture(scope="session")
 def pipeline():
+    """Load the shipped models once, on the CPU."""
     from cxr_triage.settings import Settings
     from cxr_triage.triage.pipeline import open_pipeline
 
@@ -32,7 +35,7 @@ def pipeline():
 
 @pytest.fixture
 def certificate(tmp_path):
-    """For 127.0.0.1, with its key in the same file. `key.pem` and `cert.pem` beside it hold them apart."""
+    """Make a certificate for 127.0.0.1 in one file with its key, and apart as `cert.pem` and `key.pem`."""
     request = "req -x509 -newkey ed25519 -nodes -keyout key.pem -out cert.pem -subj /CN=triage"
     command = [need("openssl"), *request.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
     subprocess.run(command, cwd=tmp_path, capture_output=True, check=True)
@@ -43,7 +46,7 @@ def certificate(tmp_path):
 
 @pytest.fixture
 def make_client(pipeline, tmp_path, monkeypatch):
-    """Starts the service in this process. Takes `CXR_TRIAGE_*` variables, without the prefix."""
+    """Start the service in this process. It takes `CXR_TRIAGE_*` variables, without the prefix."""
     from fastapi.testclient import TestClient
 
     from cxr_triage.api.application import create_app
@@ -63,12 +66,13 @@ def make_client(pipeline, tmp_path, monkeypatch):
 
 @pytest.fixture
 def client(make_client):
+    """Give a client of the service with its default settings."""
     return make_client()
 
 
 @pytest.fixture
 def serve(tmp_path):
-    """Starts `cxr-triage serve` and waits for it. Takes `port`, and variables like `make_client`."""
+    """Start `cxr-triage serve` and wait for it. It takes `port`, and variables like `make_client`."""
     logs = (tmp_path / f"server-{number}.log" for number in itertools.count())
 
     def start(**variables):
@@ -80,12 +84,14 @@ def serve(tmp_path):
 
 @pytest.fixture
 def receiver():
+    """Start a web server that keeps each request."""
     with Receiver() as server:
         yield server
 
 
 @pytest.fixture
 def orthanc(tmp_path):
+    """Start a real PACS."""
     pacs = Orthanc(tmp_path / "orthanc")
     yield pacs.start()
     pacs.http.close()

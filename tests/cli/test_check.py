@@ -32,6 +32,7 @@ def test_a_working_setup_passes_and_nothing_is_created(run, orthanc, receiver, c
 def test_every_fault_is_named_in_one_run_without_a_secret(run, orthanc):
     result = run(
         "check",
+        "--host=0.0.0.0",
         DATABASE_URL=f"postgresql://triage:hunter2@127.0.0.1:{free_port()}/none",
         TLS_CERT=__file__,
         PACS_URL=f"http://127.0.0.1:{orthanc.port}/dicom-web",
@@ -45,5 +46,6 @@ def test_every_fault_is_named_in_one_run_without_a_secret(run, orthanc):
     assert "Connection refused" in lines["database"][1]
     assert "CXR_TRIAGE_TLS_CERT" in lines["https"][1]
     assert "401" in lines["pacs"][1]
-    assert len(lines) == 5
+    assert "CXR_TRIAGE_API_KEYS" in lines["keys"][1]
+    assert len(lines) == 6
     assert "hunter2" not in result.stdout + result.stderr

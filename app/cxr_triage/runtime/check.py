@@ -13,9 +13,10 @@ from cxr_triage.delivery.registry import open_destinations
 from cxr_triage.errors import TriageError
 from cxr_triage.inference.bundle import Bundle
 from cxr_triage.ingest.listeners import open_listeners
-from cxr_triage.ingest.tcp import tls_context
+from cxr_triage.ingest.tcp import is_loopback, tls_context
 from cxr_triage.runtime.settings import ServiceSettings
 from cxr_triage.runtime.workers import WorkerPool
+from cxr_triage.settings import PREFIX
 from cxr_triage.triage.pipeline import open_pipeline
 from cxr_triage.validation.monitoring.candidate import open_candidate_pipeline
 from cxr_triage.worklist.database import check_database
@@ -34,6 +35,8 @@ def run_checks(settings: ServiceSettings, *, host: str) -> Iterator[CheckResult]
     """Yield a result for each part, going on past any that fails. `host` is the `--host` of `serve`."""
     yield _attempt("Model", partial(_check_models, settings))
     yield _attempt("Database", partial(_check_database, settings))
+    if not (settings.api_keys or is_loopback(host)):
+        yield CheckResult("Keys", False, f"Without {PREFIX}API_KEYS the service will not listen on {host}.")
     if settings.tls_cert:
         yield _attempt("HTTPS", partial(_check_certificate, settings))
     yield from _check_listeners(settings, host)

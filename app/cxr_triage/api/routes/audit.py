@@ -18,7 +18,7 @@ router = APIRouter(
 @router.get("/v1/audit", summary="Read the audit trail")
 def read_audit(query: Annotated[AuditQuery, Query()], services: ServicesDep, key: KeyName) -> AuditPage:
     """List who listed, opened or changed which studies. Reading the trail is itself recorded."""
-    found = services.audit.entries(**dict(query) | {"limit": query.limit + 1})
+    found = services.audit.entries(**query.model_dump(exclude={"limit"}), limit=query.limit + 1)
     services.audit.record(AuditAction.READ_AUDIT, actor=key)
     entries = [AuditEntryView.model_validate(entry) for entry in found[: query.limit]]
     return AuditPage(entries=entries, next=entries[-1].id if len(found) > query.limit else None)
