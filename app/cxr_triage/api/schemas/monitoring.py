@@ -8,11 +8,9 @@ from cxr_triage.validation.monitoring.summary import PRINTABLE
 class BaselineReset(BaseModel):
     """The station whose present films are to become its baseline."""
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"station": "CR-2"}]})
 
-    station: str = Field(
-        max_length=200, pattern=PRINTABLE, description="Its name, as the alarm gives it.", examples=["XR1"]
-    )
+    station: str = Field(max_length=200, pattern=PRINTABLE, description="Its name, as the alarm gives it.")
 
 
 class MonitoringView(BaseModel):
