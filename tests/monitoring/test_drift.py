@@ -93,7 +93,8 @@ def test_only_the_changed_station_has_an_alarm_until_it_is_accepted(make_client,
     assert "XR1" not in client.get("/metrics").text
     assert 50 < Monitor(engine).summary(Selection(until=MONDAY.date())).total.under_alarm < 100
 
-    assert client.post("/v1/monitoring/baseline", json={"station": "XR1"}).json() == {"alarms": []}
+    for _ in range(2):
+        assert client.post("/v1/monitoring/baseline", json={"station": "XR1"}).json() == {"alarms": []}
     assert metric(client, "drifting_stations") == 0
     assert alarms_of(engine, *scanner(random, BASELINE_FILMS + 100, shift=1)) == {}
     assert client.post("/v1/monitoring/baseline", json={"station": "XR9"}).json()["code"] == "unknown_station"

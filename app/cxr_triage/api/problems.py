@@ -59,7 +59,7 @@ CODES = {
     "not_found": Code(404, "There is no such route."),
     "unknown_study": Code(404, "There is no such study. It may have expired."),
     "unknown_delivery": Code(404, "No such result is waiting."),
-    "unknown_station": Code(404, "No film has come from that station since its last new baseline."),
+    "unknown_station": Code(404, "No film has come from that station."),
     "method_not_allowed": Code(405, "The route does not take this method."),
     "upload_timeout": Code(408, "The upload stalled or was too slow."),
     "study_changed": Code(409, "The study has changed since the `revision` that was sent."),

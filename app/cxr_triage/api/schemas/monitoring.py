@@ -8,7 +8,7 @@ from cxr_triage.validation.monitoring.summary import PRINTABLE
 class BaselineReset(BaseModel):
     """The station whose present films are to become its baseline."""
 
-    model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"station": "CR-2"}]})
+    model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"station": "XR1"}]})
 
     station: str = Field(max_length=200, pattern=PRINTABLE, description="Its name, as the alarm gives it.")
 

@@ -39,10 +39,11 @@ def count_batch(engine: sa.Engine) -> bool:
 
 
 def delete_charts(engine: sa.Engine, station: str) -> bool:
-    """Delete a station's drift charts, and say whether it had any."""
+    """Delete a station's drift charts, and say whether the station is known."""
     with engine.begin() as connection:
         _lock(connection)
-        return connection.execute(charts.delete().where(charts.c.station == station)).rowcount > 0
+        deleted = connection.execute(charts.delete().where(charts.c.station == station)).rowcount
+        return bool(deleted or connection.scalar(sa.select(sa.exists().where(weeks.c.station == station))))
 
 
 def _lock(connection: sa.Connection) -> None:

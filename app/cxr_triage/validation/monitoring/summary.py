@@ -44,7 +44,7 @@ class Selection(BaseModel):
         examples=["2030-03-31"],
     )
     station: str | None = Field(
-        default=None, max_length=200, pattern=PRINTABLE, description="Only this station.", examples=["CR-2"]
+        default=None, max_length=200, pattern=PRINTABLE, description="Only this station.", examples=["XR1"]
     )
     model: str | None = Field(
         default=None,
