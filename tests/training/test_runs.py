@@ -131,7 +131,7 @@ def test_three_stages_become_a_bundle_that_triages(catalog, tmp_path):
 
 WORKER = """
 import os, sys, torch
-from cxr_triage_training.cli import commands
+from cxr_triage.cli.commands import cli
 from cxr_triage_training.recipes.ssl import recipe
 
 def fit(stage, folder, fit=recipe.fit):
@@ -142,7 +142,7 @@ def fit(stage, folder, fit=recipe.fit):
 
 recipe.fit = fit
 for method in ("simclr", "pirl-jigsaw"):
-    commands([*sys.argv[2:], f"{sys.argv[1]}/{method}", "--method", method], standalone_mode=False)
+    cli([*sys.argv[2:], f"{sys.argv[1]}/{method}", "--method", method], standalone_mode=False)
 """
 
 

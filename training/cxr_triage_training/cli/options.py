@@ -37,8 +37,6 @@ BundleFolder = Annotated[
 ]
 StartFrom = Annotated[str, Option(help="A finished run, or a timm architecture.")]
 Pretrained = Annotated[bool, Option("--pretrained/--from-scratch", help="An architecture's first weights.")]
-Only = Annotated[list[str] | None, Option(help="Use just this collection, site or label. Repeatable.")]
-Without = Annotated[list[str] | None, Option(help="Leave out this collection, site or label. Repeatable.")]
 
 
 def read_training_films(

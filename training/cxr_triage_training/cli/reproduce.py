@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer, echo
 
+from cxr_triage.cli.catalog import Only
 from cxr_triage.errors import SetupError
 from cxr_triage_training.cli.bundles import default_bundle
-from cxr_triage_training.cli.options import Catalog, Only, RunFolder, read_training_films, training_command
+from cxr_triage_training.cli.options import Catalog, RunFolder, read_training_films, training_command
 from cxr_triage_training.engine.config import FineTuneConfig
 from cxr_triage_training.experiments.presets import GENERATIVE_FSL, SSL_TRANSFER, Preset
 

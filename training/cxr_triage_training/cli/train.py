@@ -5,13 +5,12 @@ from typing import Annotated
 
 from typer import Option, Typer, echo
 
+from cxr_triage.cli.catalog import Only, Without
 from cxr_triage_training.cli.options import (
     Catalog,
-    Only,
     Pretrained,
     RunFolder,
     StartFrom,
-    Without,
     read_training_films,
     training_command,
 )
