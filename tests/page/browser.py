@@ -17,14 +17,19 @@ _KEY_PAUSE_MS = 500
 _SETTLE_MS = 700
 _REFRESH_MS = 3000
 
-# The page's timers run on this clock, which only a test moves. So no test waits, or depends on a quick machine.
+# Only a test moves the page's clock, so no test waits for it or depends on a quick machine.
 _CLOCK = """{
     let now = 0;
     let count = 0;
     const timers = new Map();
     const realNow = Date.now;
-    window.setTimeout = (task, delay) => (timers.set(++count, { task, due: now + delay }), count);
-    window.clearTimeout = (id) => timers.delete(id);
+    const [realSet, realClear] = [setTimeout, clearTimeout];
+    window.setTimeout = (task, delay) => {
+        if (!new Error().stack.includes("/page/")) return realSet(task, delay); // This is axe's.
+        timers.set(--count, { task, due: now + delay });
+        return count;
+    };
+    window.clearTimeout = (id) => timers.delete(id) || realClear(id);
     performance.now = () => now;
     Date.now = () => realNow() + now;
     window.elapse = (milliseconds) => {
@@ -43,6 +48,13 @@ _CLOCK = """{
             window.fetching--;
         }
     };
+}"""
+
+# This saves loading the page twice. A window's name outlasts a reload, so Lock is not undone.
+_SIGNED_IN = """if (!window.name && location.host) {
+    window.name = "signed in";
+    sessionStorage.setItem("key", "KEY");
+    sessionStorage.setItem("stamp", "");
 }"""
 
 expect.set_options(timeout=15_000)
@@ -76,15 +88,15 @@ class Room:
         assert self._faults == []
 
     def enter(self, key="anns-own-key", *, beside=None, routes=None, **screen):
-        """Open the page on a computer of its own, or in a new tab `beside` another, and sign in."""
+        """Open the page on a computer of its own, or in a new tab `beside` another, with a key or none."""
         context = beside.context if beside else self._computer(screen)
         page = context.new_page()
         for pattern, handler in (routes or {}).items():
             page.route(pattern, handler)
+        if key:
+            page.add_init_script(_SIGNED_IN.replace("KEY", key))
         assert "default-src 'none'" in page.goto(self._url).headers["content-security-policy"]
         if key:
-            page.fill("#key", key)
-            page.keyboard.press("Enter")
             expect(page.locator("#counts .stat b")).not_to_have_text("–")
         return page
 

@@ -101,3 +101,8 @@ def test_a_key_is_not_accepted_until_the_service_says_so(room):
     expect(page.locator("#wrong-key")).to_contain_text("could not be checked")
     assert page.evaluate("sessionStorage.length") == 0
     assert "Sick" not in page.content()
+
+    page.context.set_offline(False)
+    page.fill("#key", "bobs-own-key")
+    page.keyboard.press("Enter")
+    expect(names(page)).to_have_count(3)
