@@ -47,7 +47,9 @@ def admit_patients(server, ward):
         taken = now() - timedelta(minutes=minutes)
         stow(server.http, film_of(number, name, taken, tags)).raise_for_status()
         with ward.engine.begin() as connection:
-            connection.execute(studies.update().where(studies.c.patient_name == name), {"waiting_since": taken})
+            connection.execute(
+                studies.update().where(studies.c.patient_name == name), {"waiting_since": taken}
+            )
 
 
 def main():

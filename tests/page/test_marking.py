@@ -151,7 +151,7 @@ def test_typing_barcodes_and_held_keys_mark_nothing(page, ward):
 
     open_sick()
     page.focus("#agree")
-    for barcode in ("A1234", "123"):
+    for barcode in ("A1234", "123", "12/345"):
         page.keyboard.type(f"{barcode}\n")
         expect(page.locator("#search")).to_have_value(barcode)
         expect(page.locator("#placeholder")).to_have_text("No study was found.")

@@ -100,7 +100,7 @@ def test_findings_are_shown_with_their_side_and_heat_and_no_disease_is_named(pag
     press(page, "n")
     look_at(page, SICK)
 
-    expect(page.locator("#findings [aria-pressed=true]")).to_contain_text("opacityflagged, image right85%")
+    expect(page.locator("#findings [aria-pressed=true]")).to_contain_text("opacity flagged, image right")
     expect(page.locator("#sides")).to_contain_text("image left is the patient\u2019s right")
     expect(page.locator("#notes")).to_contain_text("nodules are not looked for")
     expect(page.locator("#films button")).to_contain_text(["AP · 09:30Stat", "Stat", "LLSet aside"])

@@ -12,7 +12,7 @@ from cxr_triage.worklist.tables import now
 SPELLINGS = {
     "Sørensen^Åsa": ["Sorensen", "soerensen aasa", "SØRENSEN, ÅSA"],
     "Wałęsa^Lech": ["Walesa", "wałęsa"],
-    "Yılmaz^İpek": ["Yilmaz", "YILMAZ ipek"],
+    "Y\u0131lmaz^İpek": ["Yilmaz", "YILMAZ ipek"],
     "O'Brien^Pat": ["O\u2019Brien", "obrien", "O Brien", "O\u00b4Brien"],
     "D\u2019Arcy^Jo": ["d'arcy"],
     "Müller^Jörg": ["JORG, müller", "mueller"],

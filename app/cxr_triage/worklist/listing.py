@@ -8,14 +8,15 @@ import sqlalchemy as sa
 
 from cxr_triage.triage.priority import Priority
 from cxr_triage.worklist import search
+from cxr_triage.worklist.ranking import WITHDRAWN_TIER
 from cxr_triage.worklist.tables import CURRENT, LISTED, QUEUE_ORDER, deliveries, studies
 
 Status = Literal["unread", "read", "all"]
 StudyRow = sa.Row[Any]
 """A row of `studies` without its state, and with the count of its `undelivered` results."""
 
-UNREAD = sa.and_(studies.c.read_at.is_(None), LISTED)
-"""The condition that a study waits for a reader."""
+UNREAD = sa.and_(studies.c.read_at.is_(None), studies.c.tier < WITHDRAWN_TIER)
+"""The condition that a study waits for a reader. It uses only what the queue's index holds."""
 
 _STATUSES: dict[Status, sa.ColumnElement[bool]] = {
     "unread": UNREAD,

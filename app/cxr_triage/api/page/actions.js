@@ -1,7 +1,7 @@
 // What a reader can do with the worklist. Each action asks the service, and changes nothing but the state.
 
 import { request } from "./api.js";
-import { PAGE_SIZE, advance, begin, complain, inform, listed, state, update } from "./state.js";
+import { PAGE_SIZE, advance, begin, complain, inform, listed, remark, state, update } from "./state.js";
 import { personName, readBy } from "./text.js";
 
 const SETTLE_MS = 700;
@@ -80,6 +80,7 @@ export async function open(id) {
   await load(visit);
 }
 
+/** Take whatever is open off the screen. `text` may say why. */
 export function close(text) {
   begin({ phase: "closed", text });
   reportPresence();
@@ -98,7 +99,7 @@ export function step(direction) {
   const ahead = place < 0 || direction > 0 ? listed().slice(place + 1) : listed().slice(0, place).reverse();
   const candidates = ahead.filter((study) => !study.open_by.length).map((study) => study.id);
   if (candidates.length) return claim({ candidates, unread_only: !search && status === "unread" });
-  return inform(ahead.length ? "The other studies that way are open with other readers." : "The list ends here.");
+  return remark(ahead.length ? "The other studies that way are open with other readers." : "The list ends here.");
 }
 
 // The service chooses, since two readers who press J together see the same list.
@@ -185,8 +186,8 @@ export function leave() {
 export function mayMark(seen) {
   const { phase, visit } = state.open;
   if (phase === "ready" && seen.phase === "ready" && seen.visit === visit) return true;
-  const reason = NOT_READY[phase] ?? NOT_READY[seen.phase];
-  if (reason) complain(reason);
+  const reason = NOT_READY[phase] ?? NOT_READY[seen.phase] ?? (seen.study && seen.visit !== visit && "Not marked: the study was no longer open.");
+  if (reason) remark(reason, true);
   // Each early try starts the wait again, so that a run of keys or clicks never gets through.
   if (phase === "settling") settle(visit);
   return false;
@@ -197,16 +198,20 @@ export async function markRead(seen, agrees, findings) {
   if (!mayMark(seen)) return;
   const { study, visit } = state.open;
   const name = personName(study.patient_name);
-  if (study.read_at) return complain(`Not marked. ${readBy(study)}.`);
+  if (study.read_at) return remark(`Not marked. ${readBy(study)}.`, true);
   const json = { agrees, findings, revision: study.revision };
   const saved = await save(`The mark for ${name} was not saved.`, async () => {
     const { id, revision } = await request(`v1/worklist/${study.id}/reading`, { method: "PUT", json });
     update({ saved: [...state.saved, { id, revision }].slice(-MOST_UNDOS) });
     inform(`Marked read, ${OPINIONS[agrees]}: ${name}`);
   });
-  if (!saved || state.open.visit !== visit) return;
-  await openNext();
-  await ask({ search: "" });
+  if (!saved) return;
+  if (state.open.visit === visit) {
+    // A search or a later page would hide the study that opens next.
+    if (state.query.search || state.query.offset) update({ query: { ...state.query, search: "", offset: 0 } });
+    openNext();
+  }
+  await refresh();
 }
 
 /** Put the open study back among the unread. */
@@ -222,7 +227,7 @@ export async function markUnread(seen) {
 export function undo() {
   return inOrder.marks(async () => {
     const mark = state.saved.at(-1);
-    if (!mark) return inform("There is no mark to undo.");
+    if (!mark) return remark("There is no mark to undo.");
     try {
       await unmark(mark);
     } catch (error) {

@@ -3,11 +3,12 @@
 // Keys that come close together form a run. A key that only moves or shows acts at once. A key that marks acts
 // only if it was the whole run, and was let go without repeating. A run that reads as text goes to the search box.
 
-import { complain, state } from "./state.js";
+import { remark, state } from "./state.js";
 import { $ } from "./text.js";
 
 const RUN_GAP_MS = 500;
 const WORD_LENGTH = 4;
+const INTERRUPTED = "Nothing was marked, because that key came among others.";
 
 let run = [];
 let ending;
@@ -28,7 +29,7 @@ export function listenToKeys({ moves, marks, search }) {
     if (!mark?.released || !state.setup) return;
     if (keys.every((key) => key === "z")) for (const _ of keys) marks.z();
     else if (keys.length === 1) marks[keys[0]](mark.seen);
-    else complain("Nothing was marked, because that key came among others.");
+    else remark(INTERRUPTED, true);
   };
   const waitForMore = () => {
     clearTimeout(ending);
@@ -50,7 +51,8 @@ export function listenToKeys({ moves, marks, search }) {
     if (event.key.length > 1 || (key === " " && !run.length)) {
       const move = moves[event.shiftKey ? `shift+${key}` : key];
       if (move) event.preventDefault();
-      return move?.();
+      move?.();
+      return earlier && key !== "shift" && remark(INTERRUPTED, true);
     }
     waitForMore();
     if (event.repeat) return moves[key]?.();
@@ -58,7 +60,8 @@ export function listenToKeys({ moves, marks, search }) {
     run.push(event.key);
     const capital = event.shiftKey && key !== key.toUpperCase();
     const word = run.length >= WORD_LENGTH && new Set(run).size > 1 && run.some((each) => marks[each.toLowerCase()]);
-    if (capital || word || !(moves[key] || marks[key])) return becomeText(event, run.join(""));
+    const slashed = key === "/" && run.length > 1; // Identifiers hold slashes too.
+    if (capital || word || slashed || !(moves[key] || marks[key])) return becomeText(event, run.join(""));
     event.preventDefault();
     if (marks[key] || earlier) pending = { key: marks[key] ? key : earlier.key, seen: state.open, released: !marks[key] };
     moves[key]?.();
@@ -73,7 +76,7 @@ export function listenToKeys({ moves, marks, search }) {
 
 function hasOwnKeys(event) {
   const combination = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
-  const steers = event.key.length > 1 && event.target.matches?.("select, input");
+  const steers = event.key.length > 1 && event.key !== "Enter" && event.target.matches?.("select, input");
   return combination || steers || event.target === $("search") || Boolean(document.querySelector("dialog[open]"));
 }
 

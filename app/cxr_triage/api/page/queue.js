@@ -2,8 +2,8 @@
 
 import { ask, open, openMatch } from "./actions.js";
 import { serverNow } from "./api.js";
-import { PAGE_SIZE, inform, state, subscribe, update } from "./state.js";
-import { $, PRIORITIES, count, dotted, duration, element, fill, onChoice, otherReaders, personName, readBy, say, taken } from "./text.js";
+import { PAGE_SIZE, remark, state, subscribe, update } from "./state.js";
+import { $, PRIORITIES, brief, count, dotted, duration, element, fill, onChoice, otherReaders, personName, readBy, say, taken } from "./text.js";
 
 const TYPING_MS = 150;
 const JUST_MOVED_MS = 600;
@@ -15,13 +15,14 @@ let underPointer = false;
 let highlighted;
 let typing;
 
+/** Connect the list's controls, and draw it from now on. */
 export function setUpQueue() {
   for (const [priority, words] of Object.entries(PRIORITIES)) {
     $("counts").append(Object.assign(element("button", priority, element("b", "", "–"), words), { value: priority }));
   }
   onChoice("counts", (priority) => ask({ priority: state.query.priority === priority ? null : priority, search: "" }));
   onChoice("studies", (id) => {
-    if (performance.now() - rows.movedAt.get(id) < JUST_MOVED_MS) inform("The list had just moved. Choose again.");
+    if (performance.now() - rows.movedAt.get(id) < JUST_MOVED_MS) remark("The list had just moved. Choose again.");
     else open(id);
   });
   $("status").onchange = () => ask({ status: $("status").value });
@@ -119,7 +120,7 @@ function row(study) {
     study.old_date && !study.prior && element("i", "", "Old date"),
     study.overdue && !study.read_at && element("i", "", "Overdue"),
   ];
-  const reason = study.reason.replace(/^Ordered as \w+\. /, "").split(";")[0];
+  const reason = brief(study.reason);
   const why = study.read_at ? readBy(study) : `${study.cause && study.priority !== "not_assessed" ? "Not assessed. " : ""}${reason}`;
   const wait = study.read_at ? "read" : duration(serverNow() - Date.parse(study.waiting_since));
   const button = element(

@@ -10,6 +10,7 @@ let view = WHOLE;
 let shownFilm;
 const pointers = new Map();
 
+/** Connect the film's tools and gestures. */
 export function setUpStage() {
   $("film").onload = ({ target }) => $("frame").style.setProperty("--aspect", target.naturalWidth / target.naturalHeight);
   $("opacity").oninput = () => fade(0);
@@ -47,12 +48,14 @@ export function showFilm(film, map) {
   say("legend", map && (map.picture ? `Heat: ${map.words}` : `No heat for ${map.words}${map.present ? "" : ", which is not flagged"}`));
 }
 
+/** Change the heat's strength by some percent. */
 export function fade(step) {
   $("opacity").valueAsNumber += step;
   $("heat").style.opacity = $("opacity").value / 100;
   $("legend").style.visibility = $("opacity").valueAsNumber ? "" : "hidden";
 }
 
+/** Turn the heat off, or fully on. */
 export function toggleOverlay() {
   fade($("opacity").valueAsNumber ? -100 : 100);
 }
@@ -64,10 +67,12 @@ export function zoom(factor, about = { x: 0, y: 0 }) {
   place({ zoom: to, x: about.x + (view.x - about.x) * growth, y: about.y + (view.y - about.y) * growth });
 }
 
+/** Move the film by some pixels. */
 export function pan(x, y) {
   place({ zoom: view.zoom, x: view.x + x, y: view.y + y });
 }
 
+/** Show the whole film, in its own window. */
 export function resetView() {
   for (const slider of [$("brightness"), $("contrast")]) slider.value = slider.defaultValue;
   adjustWindow(0, 0);

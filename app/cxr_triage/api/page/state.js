@@ -33,7 +33,7 @@ export const state = {
   shown: { film: 0, map: null },
   /** The marks that this tab saved, oldest first, each with the revision that undoing it must still find. */
   saved: kept.saved ?? [],
-  /** What came of the last action: its `text`, whether it `failed`, and the `cause` while that lasts. */
+  /** What came of the last action: its `text`, whether it `failed` or is only `passing`, and any `cause`. */
   notice: null,
   /** The dropped files, while they take the worklist's place. */
   trials: null,
@@ -59,7 +59,7 @@ export function update(changes) {
 /** Put something else on the screen, and give the new visit. */
 export function begin(open) {
   const visit = Symbol();
-  update({ open: { ...open, visit }, shown: { film: 0, map: null } });
+  update({ open: { ...open, visit }, shown: { film: 0, map: null }, notice: state.notice?.passing ? null : state.notice });
   return visit;
 }
 
@@ -70,10 +70,17 @@ export function advance(visit, changes) {
   return true;
 }
 
+/** Say what was done. */
 export function inform(text) {
   update({ notice: { text } });
 }
 
+/** Say why a key or click did nothing. This goes when something else is opened. */
+export function remark(text, failed = false) {
+  update({ notice: { text, failed, passing: true } });
+}
+
+/** Say what failed. This stays until the next notice, though its cause goes once the service is back. */
 export function complain(text, error) {
   update({ notice: { text, failed: true, cause: error?.message } });
 }

@@ -14,6 +14,7 @@ const IMAGE_SIDES = "The file does not say which side is which. On a film shown 
 /** What was open when the reader began to say what was there. */
 let disputed = null;
 
+/** Connect the panel's controls, and draw it from now on. */
 export function setUpStudy() {
   onChoice("films", (film) => update({ shown: { film: Number(film), map: null } }));
   for (const id of ["findings", "classes"]) onChoice(id, (map) => showMap(Number(map)));
@@ -30,11 +31,13 @@ export function setUpStudy() {
   subscribe(draw);
 }
 
+/** Show the study's next film, or its first again. */
 export function nextFilm() {
   const films = subject()?.films ?? [];
   if (films.length) update({ shown: { film: (state.shown.film + 1) % films.length, map: null } });
 }
 
+/** Show the heat of the finding or class at this place. */
 export function showMap(map) {
   if (mapsOf(subject()?.films[state.shown.film])[map]) update({ shown: { ...state.shown, map } });
 }
@@ -66,7 +69,8 @@ function draw({ open, shown, list }) {
   fill($("films"), about.films.length > 1 ? about.films.map((each, place) => filmButton(each, place, each === film)) : []);
   say("film-reason", film && !about.reason.includes(film.reason) && `This film: ${film.reason}`);
   drawModel(film, maps, map);
-  $("history-part").hidden = !about.history?.length;
+  // A history that holds only the first film's arrival would just repeat the reason.
+  $("history-part").hidden = !about.history?.some(({ kind }, place) => place || kind !== "film");
   fill($("history"), (about.history ?? []).map(historyItem).reverse());
   drawActions(open);
 }
@@ -164,7 +168,7 @@ function mapButton({ words, probability, present, priority, side }, place, press
     "button",
     present ? `present ${priority}` : "",
     element("kbd", "", `${place + 1}`),
-    element("span", "words", words, present && element("small", "", ["flagged", side].filter(Boolean).join(", "))),
+    element("span", "words", `${words} `, present && element("small", "", ["flagged", side].filter(Boolean).join(", "))),
     element("b", "", percent(probability)),
     Object.assign(element("progress", ""), { value: probability, ariaHidden: true }),
   );

@@ -80,10 +80,17 @@ export function otherReaders({ open_by: keys }, ownKey) {
   return [...new Set(keys.map((key) => (key === ownKey ? "another reader" : key)))].join(", ");
 }
 
+/** Cut a reason down to its first finding, for a row. */
+export function brief(reason) {
+  return reason.replace(/^Ordered as \w+\. | \(.*?\)/g, "").split(";")[0];
+}
+
+/** Write a number with its noun. */
 export function count(number, one, many = `${one}s`) {
   return `${number.toLocaleString("en")} ${number === 1 ? one : many}`;
 }
 
+/** Write a waiting time. */
 export function duration(milliseconds) {
   const minutes = Math.max(0, Math.floor(milliseconds / 60_000));
   if (minutes < 60) return minutes ? `${minutes} min` : "now";

@@ -3,7 +3,7 @@
 import { close } from "./actions.js";
 import { request } from "./api.js";
 import { begin, complain, inform, state, subscribe, update } from "./state.js";
-import { $, PRIORITIES, count, dotted, element, fill, onChoice, personName } from "./text.js";
+import { $, PRIORITIES, brief, count, dotted, element, fill, onChoice, personName } from "./text.js";
 
 // Each result keeps its pictures in the tab's memory.
 const MOST_FILES = 200;
@@ -11,6 +11,7 @@ const AT_ONCE = 2;
 const BUSY_TRIES = 5;
 const RANKS = Object.keys(PRIORITIES);
 
+/** Take dropped and chosen files, and draw their results from now on. */
 export function setUpTrials() {
   for (const [button, input] of Object.entries({ choose: "file", "choose-folder": "folder" })) {
     $(button).onclick = () => $(input).click();
@@ -140,7 +141,7 @@ function row(result, current) {
     element("bdi", "name", result.name.split("/").at(-1)),
     element("span", "level", PRIORITIES[result.priority]),
     element("span", "about whole", ...dotted(result.patient_name && personName(result.patient_name), result.patient_id)),
-    element("span", "why whole", result.reason.split(";")[0]),
+    element("span", "why whole", brief(result.reason)),
   );
   return element("li", "", Object.assign(button, { value: result.number, title: result.name, ariaCurrent: current }));
 }
