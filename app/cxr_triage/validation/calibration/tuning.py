@@ -28,7 +28,7 @@ _FEWEST_FOR_HEAD = 10
 _SURE = 30.0
 """This logit stands for certainty."""
 _STAT_MARGIN = 1.0
-"""The sick films that were stat stay this far, in logits, above the even odds that a stat opacity needs."""
+"""The sick films that were stat stay this far, in logits, above the point where they would not be."""
 _EVEN_ODDS = 0.25
 """In format 1, this is the urgency of a clear film that is as likely abnormal as not."""
 
@@ -170,6 +170,9 @@ def _thresholds(
     ceilings: dict[str, float] = {}
     for name in tunable:
         alone = _centred(threshold_for_sensitivity(logits[name][own[name]], sensitivity), logits[name][clear])
+        if name == OPACITY:  # An extensive opacity under even odds is stat only while it is present.
+            unlikely = logits[name][_stat_by_extent(films, manifest) & (logits[name] < 0)]
+            alone = min(alone, unlikely.min(initial=_SURE) - _STAT_MARGIN)
         ceilings[name] = max(alone, float(_logits(specs[name].threshold)))
         place(name, ceilings[name])
     for name in tunable:
