@@ -114,7 +114,7 @@ def test_dicom_results_lie_in_the_films_study(client):
         assert dataset.SOPInstanceUID == result["sop_instance_uid"]
 
 
-def test_overlays_of_different_classes_have_different_uids(client):
+def test_different_overlays_have_different_uids(client):
     film = films.dicom()
     usual = predict(client, film, dicom=True)
     uids = {
@@ -122,7 +122,7 @@ def test_overlays_of_different_classes_have_different_uids(client):
         for label in usual["probabilities"]
     }
     assert len(set(uids.values())) == len(uids)
-    assert uids[usual["label"]] == usual["dicom"][1]["sop_instance_uid"]
+    assert usual["dicom"][1]["sop_instance_uid"] not in uids.values()  # It shows the findings instead.
 
 
 @pytest.mark.parametrize(

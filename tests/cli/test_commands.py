@@ -14,7 +14,7 @@ def test_version(run):
 
 
 def test_the_command_starts_without_heavy_imports():
-    code = "import sys, cxr_triage.cli; print({'numpy', 'torch', 'fastapi'} & set(sys.modules))"
+    code = "import sys, cxr_triage.cli.commands; print({'numpy', 'torch', 'fastapi'} & set(sys.modules))"
     assert python(code).stdout == "set()\n"
 
 
@@ -22,6 +22,10 @@ def test_the_settings_load_without_heavy_imports():
     heavy = {"numpy", "sqlalchemy", "fastapi", "httpx"}  # The supervisor would carry them too.
     code = f"import sys, cxr_triage.runtime.supervisor; print({heavy} & set(sys.modules))"
     assert python(code).stdout == "set()\n"
+
+
+def test_trainings_commands_can_be_imported_first():
+    assert python("import cxr_triage_training.cli").stderr == ""
 
 
 def test_a_missing_training_extra_is_one_line(tmp_path):

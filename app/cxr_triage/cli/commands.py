@@ -2,33 +2,19 @@
 
 import os
 import socket
-import sys
 from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from cxr_triage.cli.calibrate import calibrate, calibration_curve
 from cxr_triage.cli.evaluate import evaluate
 from cxr_triage.cli.monitoring import monitoring
-from cxr_triage.errors import TriageError
 
 if TYPE_CHECKING:
     from cxr_triage.runtime.settings import ServiceSettings
-
-_TRAINING_EXTRA = {
-    "lightly",
-    "lightning",
-    "matplotlib",
-    "onnx",
-    "onnxscript",
-    "sklearn",
-    "timm",
-    "torch",
-    "torchvision",
-}
 
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -125,23 +111,6 @@ cli.command()(calibration_curve)
 cli.command()(monitoring)
 for entry_point in metadata.entry_points(group="cxr_triage.commands"):
     cli.add_typer(entry_point.load())
-
-
-def main() -> None:
-    """Run the command. A fault that the user can mend ends it with one line and status 2."""
-    try:
-        cli(prog_name="cxr-triage")
-    except TriageError as error:
-        _fail(error.message)
-    except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in _TRAINING_EXTRA:
-            raise
-        _fail(f"This command needs the training extra ({error.name} is missing): pip install '.[training]'")
-
-
-def _fail(message: str) -> NoReturn:
-    typer.echo(f"cxr-triage: {message}", err=True)
-    sys.exit(2)
 
 
 def _keep_blas_to_one_thread() -> None:
