@@ -20,7 +20,8 @@ from pynetdicom.pdu_primitives import (
 )
 
 from benchmarks.load import HOST, PATIENCE
-from cxr_triage.ingest.dicom_listener import AE_TITLE, MAX_PDU_BYTES
+from cxr_triage.ingest.dicom_listener import AE_TITLE
+from cxr_triage.ingest.dicom_upload import MAX_PDU_BYTES
 
 SENDER = "PACS"
 

@@ -18,6 +18,7 @@ from cxr_triage.validation.catalog.pixels import load_films
 from cxr_triage_training.data.augmentations import ssl_view
 from cxr_triage_training.data.sampling import EpochDataset, Example
 from cxr_triage_training.engine.config import SslConfig
+from cxr_triage_training.export.findings import KNOWN_FINDINGS
 from cxr_triage_training.recipes.triage.config import AugmentationConfig
 from cxr_triage_training.recipes.triage.examples import Examples
 
@@ -52,12 +53,22 @@ def time_loaders(bench: Bench) -> Iterator[tuple[str, float, int]]:
 
 
 def _with_masks(paths: list[Path], file: Path) -> list[Record]:
-    """Two ellipses stand in for lungs and lesions, since every mask costs the same."""
+    """Label the films. Two ellipses stand in for lungs and lesions, since every mask costs the same."""
     mask = np.zeros((_SIZE, _SIZE), np.uint8)
     for column in (70, 154):
         cv2.ellipse(mask, (column, 110), (32, 70), 0, 0, 360, 255, cv2.FILLED)
     cv2.imwrite(str(file), mask)
-    return [Record(path, COVID, "train", lungs=file, lesions=file) for path in paths]
+    return [
+        Record(
+            path,
+            COVID,
+            "train",
+            lungs=file,
+            lesions=file,
+            findings=dict.fromkeys(KNOWN_FINDINGS, number % 2 == 0),
+        )
+        for number, path in enumerate(paths)
+    ]
 
 
 def _time(example: Example, films: int, count: int) -> float:

@@ -13,7 +13,7 @@ from benchmarks.load import HOST, drive, send
 from benchmarks.peers import ris
 from benchmarks.report import Rows, check, median_and_longest, milliseconds
 from benchmarks.servers import free_port, running, wait_until
-from cxr_triage.ingest.dicom_listener import MAX_PDU_BYTES
+from cxr_triage.ingest.dicom_upload import MAX_PDU_BYTES
 
 _REPEATS = 15
 _PDU_KIB = (MAX_PDU_BYTES // 1024, 128, 16)

@@ -15,6 +15,8 @@ COPY --from=install /opt/cxr-triage /opt/cxr-triage
 COPY --chmod=644 docker/entrypoint.py docker/healthcheck.py /opt/cxr-triage/
 # PyTorch asks for USER when the container runs under a number that has no name.
 ENV PATH=/opt/cxr-triage/bin:$PATH CXR_TRIAGE_DATA_DIR=/data HOME=/data USER=triage ORT_DISABLE_TELEMETRY=1
+# `check` is run without the options of `serve`, and must try the address that the listeners really use.
+ENV CXR_TRIAGE_LISTENER_HOST=0.0.0.0
 USER 10001
 WORKDIR /data
 EXPOSE 8000

@@ -5,24 +5,22 @@ import itertools
 import subprocess
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from pathlib import Path
 
 import hl7
 from hl7.client import MLLPClient
 from pydicom import dcmread
 from pynetdicom import AE
 
-from tests.machine import need
+from tests.parts import dcmtk
 
 SENDERS = "PACS@127.0.0.1"
 
 _CONTROL_IDS = itertools.count(1)
 
 
-def dcmtk(program, *arguments):
-    """Run a program of DCMTK's. pynetdicom installs its own under some of the same names."""
-    command = [Path(need("dcmsend")).with_name(program), *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=60)
+def run_dcmtk(program, *arguments):
+    """Run one of DCMTK's programs to its end."""
+    return subprocess.run([dcmtk(program), *map(str, arguments)], capture_output=True, text=True, timeout=60)
 
 
 @contextmanager

@@ -27,7 +27,7 @@ from cxr_triage.ingest.settings import ListenerSettings
 from cxr_triage.runtime.workers import WorkerPool
 from cxr_triage.settings import MIB, ServerSettings
 from tests import films
-from tests.hospital import SENDERS, association, c_store, dcmtk, is_accepted, order, send_hl7
+from tests.hospital import SENDERS, association, c_store, is_accepted, order, run_dcmtk, send_hl7
 from tests.machine import need
 from tests.server import wait_for
 
@@ -104,8 +104,8 @@ def test_dcmtk_echoes_and_stores_in_each_plain_transfer_syntax(listen, tmp_path,
     sent = films.dataset()
     (tmp_path / "film").write_bytes(films.write(sent))
     peer = ["-aet", "PACS", "-aec", "CXRTRIAGE", "127.0.0.1", site.dicom]
-    assert dcmtk("echoscu", *peer).returncode == 0
-    assert dcmtk("storescu", "-R", "+C", *option.split("="), *peer, tmp_path / "film").returncode == 0
+    assert run_dcmtk("echoscu", *peer).returncode == 0
+    assert run_dcmtk("storescu", "-R", "+C", *option.split("="), *peer, tmp_path / "film").returncode == 0
 
     [file] = site.files
     assert file.sender == "PACS"
@@ -202,6 +202,8 @@ def test_a_listener_that_cannot_work_says_why(listen):
     with pytest.raises(SetupError, match=f"Cannot listen for C-STORE on 127.0.0.1, port {running.dicom}"):
         listen(dicom_port=running.dicom)
     assert "in use" in running.listeners[0].check()
+    with pytest.raises(SetupError, match="LISTENER_HOST"):
+        listen(dicom_senders="PACS@192.0.2.1").listeners[0].check()
 
 
 def test_tls_lets_in_only_a_sender_with_a_certificate_and_waits_for_no_other(listen, tmp_path):
@@ -217,9 +219,9 @@ def test_tls_lets_in_only_a_sender_with_a_certificate_and_waits_for_no_other(lis
     peer = ["-aet", "PACS", "-aec", "CXRTRIAGE", "127.0.0.1", site.dicom, tmp_path / "film"]
 
     with connect(site.dicom):  # This one never shakes hands.
-        assert dcmtk("storescu", *peer).returncode != 0
-        assert dcmtk("storescu", "+tla", "+cf", pem, *peer).returncode != 0
-        assert dcmtk("storescu", "+tls", pem, pem, "+cf", pem, *peer).returncode == 0
+        assert run_dcmtk("storescu", *peer).returncode != 0
+        assert run_dcmtk("storescu", "+tla", "+cf", pem, *peer).returncode != 0
+        assert run_dcmtk("storescu", "+tls", pem, pem, "+cf", pem, *peer).returncode == 0
     assert len(site.files) == 1
     with ssl.create_default_context(cafile=pem).wrap_socket(
         connect(site.hl7), server_hostname="127.0.0.1"
@@ -288,7 +290,7 @@ def test_only_the_start_of_a_film_past_the_limit_is_kept(listen):
 def test_a_sender_that_stalls_or_claims_a_huge_pdu_is_dropped_and_its_memory_freed(listen, then):
     site = listen(limits={"client_timeout": 1.5})
     with association(site.dicom, (CR,)) as opened:
-        fragment = struct.pack(">BxIIBB", 4, 1006, 1002, 1, 0) + bytes(1000)
+        fragment = struct.pack(">BxIIBB", 4, 400_006, 400_002, 1, 0) + bytes(400_000)
         opened.dul.socket.send(fragment)
         wait_for(lambda: not holds_nothing(site.pool))
         opened.dul.socket.send(then)

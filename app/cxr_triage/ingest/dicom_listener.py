@@ -1,39 +1,31 @@
-"""C-STORE and C-ECHO: the Storage and Verification SCP of PS3.4, on pynetdicom.
+"""C-STORE and C-ECHO: the Storage and Verification SCP of PS3.4, on pynetdicom."""
 
-A data set is never decoded here. Its bytes are collected behind a file header as they arrive, within the same
-limits as an upload by STOW-RS, and go to the intake as one DICOM file.
-"""
-
-import io
 import logging
 import socket
-import threading
 import time
 from collections.abc import Iterable, Sequence
-from functools import cache
+from typing import cast
 
-from pydicom import Dataset, FileMetaDataset, uid
-from pydicom.filewriter import write_file_meta_info
-from pynetdicom import AE, Association, _config, build_context, evt
+from pydicom import Dataset, uid
+from pynetdicom import AE, _config, build_context, evt
+from pynetdicom.association import Association
 from pynetdicom.dimse_messages import DIMSEMessage
+from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.pdu import P_DATA_TF
-from pynetdicom.pdu_primitives import SOPClassCommonExtendedNegotiation
+from pynetdicom.pdu_primitives import A_ASSOCIATE, SOPClassCommonExtendedNegotiation
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.service_class import ServiceClass, StorageServiceClass, VerificationServiceClass
 from pynetdicom.sop_class import uid_to_service_class
-from pynetdicom.transport import AddressInformation, AssociationSocket
+from pynetdicom.transport import AddressInformation
 
 from cxr_triage.errors import OverloadedError
+from cxr_triage.ingest.dicom_upload import MAX_PDU_BYTES, HeldMemory, PduSocket, Upload
 from cxr_triage.ingest.listeners import Capacity, Receive
 from cxr_triage.ingest.settings import DicomSender
 from cxr_triage.ingest.tcp import Address, Endpoint, Refusal, TcpListener, hang_up, is_listed
 from cxr_triage.metrics import RECEIVED, REFUSALS
-from cxr_triage.settings import MIB
 
 AE_TITLE = "CXRTRIAGE"
-
-MAX_PDU_BYTES = MIB // 2
-"""Each PDU costs a round of pynetdicom's state machine, while a much larger one outgrows the CPU's cache."""
 
 SUCCESS = 0x0000
 OUT_OF_RESOURCES = 0xA700
@@ -115,12 +107,12 @@ class _Acceptor:
         self._connection = connection
         self._caller = caller
         self._refusal = refusal
-        self._memory = _Memory(listener.capacity)
+        self._memory = HeldMemory(listener.capacity)
         self._committing = False
         self._heard_at = self._answered_at = time.monotonic()
 
         self._association = association = Association(listener.entity, "acceptor")
-        association.set_socket(_Socket(association, client_socket=connection))
+        association.set_socket(PduSocket(association, client_socket=connection))
         association.acceptor.ae_title = AE_TITLE
         association.acceptor.maximum_length = MAX_PDU_BYTES
         association.acceptor.address_info = AddressInformation.from_tuple(connection.getsockname())
@@ -156,7 +148,7 @@ class _Acceptor:
         return has_left or now - max(self._heard_at, self._answered_at) > timeout
 
     def _on_request(self, event: evt.Event) -> None:
-        request = event.assoc.requestor.primitive
+        request = cast(A_ASSOCIATE, event.assoc.requestor.primitive)
         hosts = [one.host for one in self._listener.senders if one.ae_title == request.calling_ae_title]
         cause: str | None = self._refusal
         if not is_listed(self._caller, hosts):
@@ -175,7 +167,7 @@ class _Acceptor:
         """Have pynetdicom store private and retired SOP classes. Some scanners send chest films in those."""
         items: dict[str, object] = {}
         for context in event.assoc.acceptor.supported_contexts:
-            if uid_to_service_class(context.abstract_syntax) is ServiceClass:
+            if context.abstract_syntax and uid_to_service_class(context.abstract_syntax) is ServiceClass:
                 item = SOPClassCommonExtendedNegotiation()
                 item.sop_class_uid = context.abstract_syntax
                 item.service_class_uid = StorageServiceClass.uid
@@ -195,7 +187,7 @@ class _Acceptor:
                 hang_up(self._connection)
                 return
             dimse.message = DIMSEMessage()
-            dimse.message.data_set = _Upload(syntax, self._memory, self._listener.max_bytes)
+            dimse.message.data_set = Upload(syntax, self._memory, self._listener.max_bytes)
         elif dimse.message.encoded_command_set.tell() > _MAX_COMMAND_BYTES:
             hang_up(self._connection)
 
@@ -204,7 +196,7 @@ class _Acceptor:
         return next((one.transfer_syntax[0] for one in contexts if one.context_id == context_id), None)
 
     def _on_store(self, event: evt.Event) -> Dataset:
-        upload: _Upload = event.request.DataSet
+        upload = cast(Upload, cast(C_STORE, event.request).DataSet)
         if self._listener.stopping.is_set():
             upload.discard()
             return _answer(OUT_OF_RESOURCES, "The service is stopping. Send it again shortly.")
@@ -227,108 +219,6 @@ class _Acceptor:
         return _answer(SUCCESS)
 
 
-class _Socket(AssociationSocket):
-    """pynetdicom reads 4 KiB at a time, and believes whatever length a PDU claims. This does neither."""
-
-    def recv(self, nr_bytes: int) -> bytearray:
-        """Return the next `nr_bytes` bytes, or fewer if the connection ends."""
-        connection = self.socket
-        if connection is None or nr_bytes > 2 * MAX_PDU_BYTES:  # Some senders miscount by a few bytes.
-            raise OSError("The PDU is longer than was agreed.")
-        received = bytearray(nr_bytes)
-        count = 0
-        while count < nr_bytes:
-            if hasattr(socket, "TCP_QUICKACK"):
-                # A sender with Nagle's algorithm on, such as DCMTK, would wait 40 ms for a delayed ACK.
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-            if not (size := connection.recv_into(memoryview(received)[count:])):
-                return received[:count]
-            count += size
-        return received
-
-
-class _Memory:
-    """The bytes that one association has taken from the service's capacity, so that none stay taken."""
-
-    def __init__(self, capacity: Capacity) -> None:
-        self.capacity = capacity
-        self._held = 0
-        self._lock = threading.Lock()
-
-    def hold(self, size: int) -> None:
-        with self._lock:
-            self.capacity.hold(size)
-            self._held += size
-
-    def release(self, size: int) -> None:
-        with self._lock:
-            size = min(size, self._held)
-            self._held -= size
-            self.capacity.release(size)
-
-    def release_all(self) -> None:
-        self.release(self._held)
-
-
-class _Upload(io.BytesIO):
-    """A DICOM file that is arriving. DIMSE cannot answer early, so a refused one is read and dropped."""
-
-    def __init__(self, syntax: uid.UID, memory: _Memory, max_bytes: int) -> None:
-        super().__init__()
-        super().write(_file_header(syntax))
-        self._memory = memory
-        self._max_bytes = max_bytes
-        self._held = 0
-        self._refusal: OverloadedError | None = None
-        self.too_large = False
-
-    def write(self, fragment: bytes) -> int:  # type: ignore[override]
-        """Keep the next fragment of the data set, if there is room for it."""
-        if self._refusal or self.too_large:
-            return 0
-        try:
-            if not self._held:
-                self._memory.capacity.admit()
-            self._memory.hold(len(fragment))
-        except OverloadedError as error:
-            self._refusal = error
-            self.discard()
-            return 0
-        self._held += len(fragment)
-        super().write(fragment)
-        if self._held > self._max_bytes:
-            # The start is kept, so that the instance's study can be listed as not assessed.
-            self.too_large = True
-            self.truncate(MIB)
-            self._memory.release(self._held - MIB)
-            self._held = MIB
-        return len(fragment)
-
-    def content(self) -> bytes:
-        """Return the file, or raise OverloadedError if there was no room for it."""
-        if self._refusal:
-            raise self._refusal
-        return self.getvalue()
-
-    def discard(self) -> None:
-        """Drop the file, and give its memory back."""
-        self.close()
-        self._memory.release(self._held)
-        self._held = 0
-
-
-@cache
-def _file_header(syntax: uid.UID) -> bytes:
-    """Return the preamble and the least file meta information that makes a data set a file (PS3.10 7.1)."""
-    meta = FileMetaDataset()
-    meta.FileMetaInformationGroupLength = 0
-    meta.TransferSyntaxUID = syntax
-    header = io.BytesIO()
-    header.write(bytes(128) + b"DICM")
-    write_file_meta_info(header, meta, enforce_standard=False)
-    return header.getvalue()
-
-
 def _supported(proposed: Iterable[PresentationContext]) -> list[PresentationContext]:
     """Support verification and every kind of storage, so that a whole study can be routed here.
 
@@ -337,9 +227,11 @@ def _supported(proposed: Iterable[PresentationContext]) -> list[PresentationCont
     """
     syntaxes: dict[uid.UID, list[uid.UID]] = {}
     for context in proposed:
-        service = uid_to_service_class(context.abstract_syntax)
-        if service in (StorageServiceClass, VerificationServiceClass, ServiceClass):
-            syntaxes.setdefault(context.abstract_syntax, []).extend(context.transfer_syntax)
+        sop_class = context.abstract_syntax
+        # pynetdicom gives the plain ServiceClass for a SOP class that it does not know.
+        served = (StorageServiceClass, VerificationServiceClass, ServiceClass)
+        if sop_class and uid_to_service_class(sop_class) in served:
+            syntaxes.setdefault(sop_class, []).extend(context.transfer_syntax)
     return [
         build_context(sop_class, sorted(offered, key=lambda syntax: syntax not in _LOSSLESS))
         for sop_class, offered in syntaxes.items()

@@ -4,14 +4,13 @@ import codecs
 import re
 from dataclasses import dataclass
 from ipaddress import ip_network
-from pathlib import Path
 from typing import Annotated, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import BeforeValidator, Field, FilePath, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 from pydantic_settings import NoDecode
 
-from cxr_triage.settings import PREFIX, Variables
+from cxr_triage.settings import PREFIX, OptionalFile, Variables
 
 _AE_TITLE = re.compile(r"[ -\[\]-~]{1,16}")
 _HOST_NAME = re.compile(r"(?=.*[A-Za-z])[\w-]{1,63}(\.[\w-]{1,63})*\.?", re.ASCII)
@@ -32,10 +31,6 @@ def _split(value: object) -> object:
     return value
 
 
-def _expand_home(value: str | Path | None) -> Path | None:
-    return None if value is None else Path(value).expanduser()
-
-
 def _checked_host(text: str, place: int) -> str:
     host = text.strip().removeprefix("[").removesuffix("]")
     if not _HOST_NAME.fullmatch(host):
@@ -49,7 +44,6 @@ def _checked_host(text: str, place: int) -> str:
 
 _List = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
 _Port = Annotated[int | None, Field(ge=0, le=65535)]
-_File = Annotated[FilePath | None, BeforeValidator(_expand_home)]
 
 
 class ListenerSettings(Variables):
@@ -71,11 +65,13 @@ class ListenerSettings(Variables):
         description="Who may call that port: `AET@host`, comma-separated. A host is a name, an address or a "
         "network.",
     )
-    dicom_tls_cert: _File = Field(
+    dicom_tls_cert: OptionalFile = Field(
         default=None, description="A PEM certificate. With it, the C-STORE port speaks only TLS."
     )
-    dicom_tls_key: _File = Field(default=None, description="Its unencrypted key, if that is a separate file.")
-    dicom_tls_client_ca: _File = Field(
+    dicom_tls_key: OptionalFile = Field(
+        default=None, description="Its unencrypted key, if that is a separate file."
+    )
+    dicom_tls_client_ca: OptionalFile = Field(
         default=None, description="If set, C-STORE senders must show a certificate that this CA has signed."
     )
     hl7_port: _Port = Field(
@@ -86,11 +82,13 @@ class ListenerSettings(Variables):
         description="The hosts that may call that port, comma-separated. Without a list, it listens only on "
         "loopback.",
     )
-    hl7_tls_cert: _File = Field(
+    hl7_tls_cert: OptionalFile = Field(
         default=None, description="A PEM certificate. With it, the HL7 port speaks only TLS."
     )
-    hl7_tls_key: _File = Field(default=None, description="Its unencrypted key, if that is a separate file.")
-    hl7_tls_client_ca: _File = Field(
+    hl7_tls_key: OptionalFile = Field(
+        default=None, description="Its unencrypted key, if that is a separate file."
+    )
+    hl7_tls_client_ca: OptionalFile = Field(
         default=None, description="If set, HL7 senders must show a certificate that this CA has signed."
     )
     hl7_accession_fields: _List = Field(

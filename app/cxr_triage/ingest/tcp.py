@@ -36,6 +36,10 @@ _GREETING_SECONDS = 5
 
 _DRAIN_SECONDS = 5
 _MAX_PROXY_LINE = 107
+_OUT_OF_REACH = (
+    "The port is on loopback, where a listed sender on another machine cannot reach it. "
+    f"Set {PREFIX}LISTENER_HOST or `--host`."
+)
 
 log = logging.getLogger(__name__)
 
@@ -128,6 +132,8 @@ class TcpListener(ABC):
         threading.Thread(target=self._server.serve_forever, args=[0.1], name=self.name, daemon=True).start()
         details = {"host": self.endpoint.host, "port": self.port, "tls": self.endpoint.tls is not None}
         log.info("Listening for %s", self.name, extra={"listener": self.name, **details})
+        if self._is_out_of_reach():
+            log.warning(_OUT_OF_REACH, extra={"listener": self.name})
 
     def stop(self) -> None:
         """Take no more, answer what is being committed, and close every connection."""
@@ -145,6 +151,8 @@ class TcpListener(ABC):
         hosts = [*self.endpoint.senders, *self.endpoint.proxies]
         if unknown := [host for host in hosts if not _networks(host)]:
             raise SetupError("bad_setting", f"No address is known for {', '.join(unknown)}.")
+        if self._is_out_of_reach():
+            raise SetupError("bad_setting", _OUT_OF_REACH)
         state = "is free"
         try:
             self._bind().server_close()
@@ -167,6 +175,10 @@ class TcpListener(ABC):
         REFUSALS.labels(code).inc()
         details = {"listener": self.name, "cause": code, "client": str(caller), **details}
         log.warning("A connection was refused", extra=details)
+
+    def _is_out_of_reach(self) -> bool:
+        callers = self.endpoint.proxies or self.endpoint.senders
+        return is_loopback(self.endpoint.host) and not all(map(is_loopback, callers))
 
     def _bind(self) -> "_Server":
         host = self.endpoint.host
