@@ -150,6 +150,15 @@ def test_a_rejected_film_is_withdrawn_and_stays_out_unless_it_is_corrected(ward,
     assert ward.names() == ["Ann"]
 
 
+def test_a_damaged_film_that_was_rejected_counts_when_it_comes_whole(ward):
+    ward.admit("Ann", "unreadable", **FILM)
+    ward.reject("Ann", "1.2.3", **FILM)
+    ward.admit("Ann", "unreadable", **FILM)
+    assert ward.names() == []
+
+    assert ward.admit("Ann", "stat", **FILM).triage.priority == "stat"
+
+
 def test_a_rejection_note_may_come_before_its_film_or_after_the_correction(ward):
     ward.reject("Ann", "1.2.3", **FILM)
     ward.admit("Ann", "stat", **FILM)

@@ -135,6 +135,15 @@ def test_a_study_is_no_prior_once_the_evidence_has_gone_or_if_there_was_none(war
     assert not ward.admit("namesake", "urgent", patient_id="D", issuer="south", taken_on=LAST_YEAR).prior
 
 
+def test_a_new_picture_makes_a_prior_current_once_the_newer_study_has_been_read(ward):
+    old = {"patient_id": "A", "taken_on": CLOCK_RESET, "sop_instance_uid": "1"}
+    ward.admit("old", "routine", **old)
+    ward.read(ward.admit("new", "stat", patient_id="A", taken_on=TODAY))
+
+    assert ward.admit("old", "routine", **old).prior
+    assert not ward.admit("old", "stat", **old).prior
+
+
 def test_an_operator_may_ask_for_priors_by_date_and_take_that_back(database_url):
     ward = Ward(database_url, prior_after_days=3)
     ward.admit("routine", "routine", taken_on=TODAY - timedelta(days=2))

@@ -104,7 +104,7 @@ def test_a_patient_update_replaces_the_results_and_outlasts_the_old_header(ward)
     ward.repository.apply(PatientUpdated(ANN, now() - timedelta(hours=1), name="Older^Message"))
     ward.admit("Trauma^Alpha", "stat", **film)
     assert ward.drain("report", "hl7") == []
-    ward.admit("Trauma^Alpha", "routine", **film | {"sop_instance_uid": "2"})
+    ward.admit("Trauma^Alpha", "routine", birth_date=date(1900, 1, 1), **film | {"sop_instance_uid": "2"})
     assert {message.header.patient.name for message in ward.drain("report", "hl7")} == {"Doe^Ann"}
     assert ward.reload(study).patient.birth_date == date(1970, 1, 1)
 

@@ -91,8 +91,8 @@ class Dispatch:
     def __init__(self, study: Study, subscriptions: Sequence[Subscription], now: datetime) -> None:
         self.study = study
         self.outgoing: list[Outgoing] = []
-        self.dropped: list[str] = []
-        """The subjects whose held messages are no longer to be sent."""
+        self.dropped: dict[str, datetime] = {}
+        """The held messages that are no longer to be sent: when each subject's were due."""
         self._subscriptions = subscriptions
         self._now = now
 
@@ -108,7 +108,7 @@ class Dispatch:
             if not sent and was and now and (was.priority, was.outcome) == (now.priority, now.outcome):
                 continue  # It came while nothing was being sent, so there is nothing to correct.
             if sent and sent.held_until and self._now < sent.held_until - _HOLD_MARGIN:
-                self.dropped.append(subject)
+                self.dropped[subject] = sent.held_until
                 sent = None
             if was and sent and subject == WHOLE_STUDY and now and _is_refiled(sent, now):
                 # A RIS files a result by its accession number, so a replacement would leave the old one.

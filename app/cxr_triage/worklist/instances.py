@@ -20,8 +20,7 @@ def receive(study: Study, event: InstanceReceived, now: datetime) -> Study:
     header = event.header
     uid = header.sop_instance_uid
     if is_rejected(study, event):
-        known = study.rejected[uid] or _fingerprint(header, event.outcome)
-        return study.replace(rejected=study.rejected | {uid: known})
+        return study.replace(rejected=study.rejected | {uid: _fingerprint(header, event.outcome)})
 
     earlier = study.instances.get(uid)
     if earlier is None:
@@ -46,9 +45,10 @@ def is_rejected(study: Study, event: InstanceReceived) -> bool:
 
     With other pixels or another accession number it is a corrected film, and counts.
     """
-    known = study.rejected.get(event.header.sop_instance_uid)
-    fingerprint = _fingerprint(event.header, event.outcome)
-    return known is not None and (known == fingerprint or not (known and fingerprint))
+    return study.rejected.get(event.header.sop_instance_uid) in (
+        "",
+        _fingerprint(event.header, event.outcome),
+    )
 
 
 def reject(study: Study, event: InstancesRejected) -> Study:
@@ -56,7 +56,10 @@ def reject(study: Study, event: InstancesRejected) -> Study:
     rejected = dict(study.rejected)
     for uid in event.sop_instance_uids:
         if uid in study.instances:
-            rejected[uid] = _fingerprint(study.instances[uid].header, study.instances[uid].outcome)
+            instance = study.instances[uid]
+            # An assessed film has no digest if schema 0001 stored it.
+            is_unknown = instance.outcome.assessment and not instance.outcome.digest
+            rejected[uid] = "" if is_unknown else _fingerprint(instance.header, instance.outcome)
         elif uid not in study.moved:
             rejected.setdefault(uid, "")
     return _without(study, *rejected).replace(rejected=rejected)
@@ -130,7 +133,7 @@ def _sent_before_migration(study: Study, instance: Instance) -> SentResult | Non
 
 
 def _fingerprint(header: InstanceHeader, outcome: Outcome) -> str:
-    return outcome.digest and f"{outcome.digest} {header.accession_number}"
+    return f"{outcome.digest} {header.accession_number}"
 
 
 def _tells_the_same(new: Outcome, old: Outcome) -> bool:
@@ -151,7 +154,7 @@ def _tells_the_same(new: Outcome, old: Outcome) -> bool:
 
 def _meet(study: Study, patient: Patient) -> Study:
     """Take the patient's details from a new instance, unless they are ones that have been corrected."""
-    if patient in study.former_patients or not patient.is_same_person(study.patient):
+    if study.is_outdated(patient):
         return study
     return study.replace(patient=_filled_in(patient, study.patient))
 

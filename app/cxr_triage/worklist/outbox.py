@@ -1,6 +1,6 @@
 """The messages that wait for delivery. Each is committed with its change, and deleted once it has arrived."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
@@ -192,23 +192,18 @@ def enqueue(
     connection: sa.Connection,
     study_id: str,
     outgoing: Sequence[Outgoing],
-    dropped: Sequence[str],
+    dropped: Mapping[str, datetime],
     *,
     is_first: bool,
 ) -> None:
     """Queue a study's messages, as part of the transaction that changes it.
 
-    `dropped` has the subjects whose held messages are no longer wanted. `is_first` says that the study is
+    `dropped` names the held messages that are no longer wanted. `is_first` says that the study is
     new, so none of its messages can be waiting.
     """
     of_study = deliveries.c.study_id == study_id
-    if dropped:
-        held = _unclaimed(
-            of_study,
-            deliveries.c.subject.in_(dropped),
-            deliveries.c.attempts == 0,
-            deliveries.c.due_at > now(),
-        )
+    for subject, due_at in dropped.items():
+        held = _unclaimed(of_study, deliveries.c.subject == subject, deliveries.c.due_at == due_at)
         connection.execute(deliveries.delete().where(held))
     latest = {item.message.kind: item for item in outgoing if item.subscription.latest_only}
     outgoing = [item for item in outgoing if latest.get(item.message.kind, item) is item]

@@ -17,6 +17,7 @@ from cxr_triage.worklist.events import (
     MarkedUnread,
     OrderChanged,
     PatientUpdated,
+    RelativesChanged,
     ReportFinalized,
 )
 from cxr_triage.worklist.message import Subscription
@@ -64,8 +65,8 @@ class Transition:
     """None if it has expired."""
     at: datetime
     messages: Sequence[Outgoing] = ()
-    dropped: Sequence[str] = ()
-    """The subjects whose held messages are no longer to be sent."""
+    dropped: Mapping[str, datetime] = field(default_factory=dict)
+    """The held messages that are no longer to be sent: when each subject's were due."""
 
 
 def apply(study: Study, event: Event, context: Context) -> Transition | None:
@@ -75,7 +76,10 @@ def apply(study: Study, event: Event, context: Context) -> Transition | None:
     `UnknownStudyError`.
     """
     before = instances.complete_migrated(study, event)
-    after = _settle(before, _change(before, event, context.now), event, context)
+    changed = _change(before, event, context.now)
+    if changed == before and not isinstance(event, RelativesChanged):
+        return None
+    after = _settle(before, changed, event, context)
     if after == before:
         return None
     old = statements_of(before)

@@ -134,10 +134,14 @@ class Study(Record):
 
     def header_of(self, instance: Instance) -> InstanceHeader:
         """Return an instance's header under the patient's current details."""
-        patient = instance.header.patient
-        if patient in self.former_patients or not patient.is_same_person(self.patient):
-            return instance.header.for_patient(self.patient)
-        return instance.header
+        header = instance.header
+        return header.for_patient(self.patient) if self.is_outdated(header.patient) else header
+
+    def is_outdated(self, patient: Patient) -> bool:
+        """Say whether a header's patient details are ones that a correction or a merge has replaced."""
+        former_names = {former.name for former in self.former_patients} - {self.patient.name}
+        is_former = patient in self.former_patients or patient.name in former_names
+        return is_former or not patient.is_same_person(self.patient)
 
 
 def study_id_of(study_uid: str, patient_id: str, *more: str) -> str:

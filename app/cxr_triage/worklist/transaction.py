@@ -99,14 +99,15 @@ class Transaction:
         """Apply an event to one study, and write all that follows."""
         study = self._load(study_id)
         transition = rules.apply(study, event, self._context(study, event))
-        if transition is None or transition.after is None:
+        if transition is None:
             return
+        assert transition.after, "No rule deletes a study."
+        self._studies[study_id] = transition.after
         is_first = study_id in self._unsaved
         if is_first:
             transition = replace(transition, before=None)
         rows.save(self._connection, transition, self._settings)
         self._unsaved.discard(study_id)
-        self._studies[study_id] = transition.after or study
         enqueue(self._connection, study_id, transition.messages, transition.dropped, is_first=is_first)
         if entry := entry_of(transition):
             self._connection.execute(history.insert(), vars(entry) | {"study_id": study_id})
@@ -227,10 +228,11 @@ class Transaction:
         ]
         if not (days and patient.id):
             return {}
-        is_new_film = (
-            isinstance(event, InstanceReceived) and event.header.sop_instance_uid not in study.instances
-        )
-        since = self._now if is_new_film and (study.reading or study.withdrawn) else study.waiting_since
+        since = max([study.waiting_since, *(instance.received_at for instance in study.instances.values())])
+        if isinstance(event, InstanceReceived):
+            earlier = study.instances.get(event.header.sop_instance_uid)
+            if earlier is None or earlier.outcome.digest not in ("", event.outcome.digest):
+                since = self._now
         keys = {"patient": patient.id, "day": min(days), "study": study.id, "since": since}
         latest: dict[Priority, date] = {}
         for rank, issuer, day in self._connection.execute(_NEWER, keys):
