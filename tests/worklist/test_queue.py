@@ -6,7 +6,7 @@ from datetime import date, timedelta
 import pytest
 import sqlalchemy as sa
 
-from cxr_triage.worklist.audit import Action, AuditTrail, record_transition
+from cxr_triage.worklist.audit import AuditAction, AuditTrail, record_transition
 from cxr_triage.worklist.events import MarkedRead, MarkedUnread
 from cxr_triage.worklist.rules import StudyChangedError, UnknownStudyError
 from cxr_triage.worklist.tables import CURRENT, films, history, studies
@@ -225,7 +225,7 @@ def test_only_what_is_read_routine_or_withdrawn_expires_and_each_expiry_is_audit
 
     assert ward.repository.expire() == 3
     assert ward.names() == ["stat", "urgent", "unreadable", "undelivered", "recent"]
-    audited = AuditTrail(ward.engine).entries(limit=9, action=Action.EXPIRE)
+    audited = AuditTrail(ward.engine).entries(limit=9, action=AuditAction.EXPIRE)
     assert sorted(entry.studies for entry in audited) == sorted([study.id] for study in gone)
 
     ward.drain("report")
