@@ -5,6 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from cxr_triage.imaging import film_jpeg
+from tests import films
 from tests.page.browser import (
     LOW,
     MID,
@@ -187,9 +189,10 @@ def test_a_study_that_changes_while_open_must_be_seen_again(page, ward):
 
     press(page, "c")
     look_at(page, LOW)
-    ward.admit("Low^Lee", "urgent", picture=PICTURE)
+    ward.admit("Low^Lee", "urgent", picture=film_jpeg(films.chest(300)), view_position="AP")
     page.click("#agree")
     expect_phase(page, "changed")
+    expect(page.locator("#films [aria-pressed=true]")).to_have_text("APUrgent")
     assert "Low^Lee" in ward.names()
 
 

@@ -121,13 +121,19 @@ async function load(visit) {
     const study = await request(`v1/worklist/${id}`);
     await decoded(study.films[0]?.picture);
     if (state.open.visit !== visit) return;
-    if (earlier && !study.read_at) advance(visit, { phase: "changed", study });
+    if (earlier && !study.read_at) showChange(earlier, study);
     else settle(visit, { study });
     if (earlier && study.read_at && !earlier.read_at) inform(`${readBy(study)}, while you had it open.`);
   } catch (error) {
     if (error.status === 404) advance(visit, { phase: "closed", id: undefined, text: error.message });
     else advance(visit, { phase: "failed", text: `The study could not be opened. ${error.message}` });
   }
+}
+
+// A new film is the one to show, even if an older one still sets the priority.
+function showChange(earlier, study) {
+  const isNew = (film) => film.status !== "excluded" && !earlier.films.some(({ picture }) => picture === film.picture);
+  update({ open: { ...state.open, phase: "changed", study }, shown: { film: Math.max(0, study.films.findIndex(isNew)), map: null } });
 }
 
 // The wait before a mark must run while the film is on the screen, not while it is being decoded.
