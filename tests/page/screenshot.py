@@ -66,6 +66,7 @@ def main():
         page.goto(server.url)
         page.click("#start")
         page.locator("[data-phase=ready]").wait_for()
+        page.mouse.move(0, 0)
         page.screenshot(path=Path(__file__).parents[2] / "docs/worklist.jpg", quality=85)
 
 
