@@ -1,1 +1,1 @@
-"""The studies that wait to be read."""
+"""The studies that wait to be read: their rules, their store, and the messages that they send."""

@@ -11,6 +11,7 @@ _UNREAD, _READ = sa.text("read_at IS NULL"), sa.text("read_at IS NOT NULL")
 
 
 def upgrade() -> None:
+    """Create the first tables."""
     op.create_table(
         "studies",
         sa.Column("id", sa.Text, primary_key=True),
