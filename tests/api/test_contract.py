@@ -5,7 +5,7 @@ import re
 import httpx
 import pytest
 import schemathesis
-from hypothesis import HealthCheck, Phase, given, settings, strategies
+from hypothesis import HealthCheck, Phase, assume, given, settings, strategies
 from schemathesis import GenerationMode
 from schemathesis.specs.openapi import checks
 
@@ -50,7 +50,10 @@ def test_generated_requests_get_documented_answers(api):
     )
     @given(data=strategies.data())
     def check(cases, data):
-        data.draw(cases).call_and_validate(checks=CHECKS)
+        case = data.draw(cases)
+        # Hypothesis borrows strings from the source, and one of these would make the HTTP itself malformed.
+        assume(not {name.lower() for name in case.headers} & {"content-length", "transfer-encoding", "host"})
+        case.call_and_validate(checks=CHECKS)
 
     operations = [result.ok() for result in api.get_all_operations()]
     assert len(operations) > 10
