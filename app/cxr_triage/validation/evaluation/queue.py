@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
-from pydantic import BaseModel
 
 from cxr_triage.inference.manifest import NORMAL, Manifest
 from cxr_triage.triage.priority import Priority
 from cxr_triage.validation.evaluation.metrics import conditions_of
+from cxr_triage.validation.evaluation.summary import Waits
 from cxr_triage.validation.scoring import ScoredFilm, can_be_stat
 from cxr_triage.validation.statistics import Array
 from cxr_triage.worklist import ranking
@@ -32,17 +32,6 @@ ASSUMPTIONS = (
     "default settings. Stat findings are a pneumothorax, any other finding that can be stat, and over half "
     "the lungs outlined."
 )
-
-
-class Waits(BaseModel):
-    """How many minutes the films with one finding wait."""
-
-    films: int
-    """This many different films stand behind the figures."""
-    mean: float
-    longest: float
-    first_come_mean: float
-    first_come_longest: float
 
 
 def simulate_queue(films: Sequence[ScoredFilm], manifest: Manifest) -> dict[str, Waits]:

@@ -12,7 +12,7 @@ from cxr_triage.validation.catalog import Record
 from cxr_triage.validation.choices import check_labels
 from cxr_triage.validation.evaluation import robustness
 from cxr_triage.validation.evaluation.metrics import differences, metrics_of
-from cxr_triage.validation.evaluation.queue import simulate_queue
+from cxr_triage.validation.evaluation.queue import ASSUMPTIONS, simulate_queue
 from cxr_triage.validation.evaluation.report import report, write_predictions
 from cxr_triage.validation.evaluation.summary import Comparison, Summary
 from cxr_triage.validation.scoring import Scorer
@@ -78,6 +78,7 @@ def evaluate_bundle(
     if manifest.thresholds:
         if len(films) >= _FEWEST_FOR_QUEUE:
             summary.queue = simulate_queue(films, manifest)
+            summary.queue_assumptions = ASSUMPTIONS
         if copies := robustness.turned_copies(scorer, films, options.copies):
             summary.by["altered copy"] = copies
         summary.by |= robustness.robustness(scorer, films, options.robustness)

@@ -8,13 +8,23 @@ from pydantic import BaseModel
 
 from cxr_triage.inference.manifest import Manifest
 from cxr_triage.validation.evaluation.metrics import Metrics, metrics_of
-from cxr_triage.validation.evaluation.queue import Waits
 from cxr_triage.validation.scoring import ScoredFilm
 
 _BY_SITE = (
     *("accuracy", "sensitivity", "miscalled", "normal_called", "urgency_auc", "finding_auc", "refused"),
     *("diseased_routine", "other_abnormal_routine", "left_routine", "normal_not_routine"),
 )
+
+
+class Waits(BaseModel):
+    """How many minutes the films with one finding wait in a simulated reading queue."""
+
+    films: int
+    """This many different films stand behind the figures."""
+    mean: float
+    longest: float
+    first_come_mean: float
+    first_come_longest: float
 
 
 class Comparison(BaseModel):
@@ -47,6 +57,7 @@ class Summary(BaseModel):
     refusals: dict[str, dict[str, int]]
     """The other films are counted by their label, then by the code that they were refused with."""
     queue: dict[str, Waits] = {}
+    queue_assumptions: str = ""
     comparison: Comparison | None = None
 
     @classmethod

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from cxr_triage.validation.catalog.labels import right_answers
 from cxr_triage.validation.evaluation.metrics import Metrics
-from cxr_triage.validation.evaluation.queue import ASSUMPTIONS, Waits
 from cxr_triage.validation.evaluation.summary import Comparison, Summary
 from cxr_triage.validation.reporting.tables import Cell, Table
 
@@ -73,7 +72,7 @@ def tables_of(summary: Summary) -> list[Table]:
     else:
         tables = [metrics_table("All films", {"Value": summary.figures})]
     if summary.queue:
-        tables.append(_queue_table(summary.queue))
+        tables.append(_queue_table(summary))
     tables.append(_confusion_table(summary))
     return tables + [metrics_table(f"By {name}", columns) for name, columns in summary.by.items()]
 
@@ -130,7 +129,7 @@ def _comparison_table(summary: Summary, other: Comparison) -> Table:
     return metrics_table("Both models on the same films", columns, note=note)
 
 
-def _queue_table(queue: Mapping[str, Waits]) -> Table:
+def _queue_table(summary: Summary) -> Table:
     header = ["Films with", "Films", "Mean, first come", "Mean, triaged", "Times sooner"]
     header += ["Longest, first come", "Longest, triaged"]
     rows = [
@@ -143,9 +142,9 @@ def _queue_table(queue: Mapping[str, Waits]) -> Table:
             f"{waits.first_come_longest:.0f}",
             f"{waits.longest:.0f}",
         ]
-        for name, waits in queue.items()
+        for name, waits in summary.queue.items()
     ]
-    return Table("Wait in a simulated reading queue", header, rows, ASSUMPTIONS)
+    return Table("Wait in a simulated reading queue", header, rows, summary.queue_assumptions)
 
 
 def _confusion_table(summary: Summary) -> Table:
