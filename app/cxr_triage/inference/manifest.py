@@ -52,7 +52,7 @@ class Thresholds(_Section):
     routine_below: Share | None = None
     """In format 1 only, a film shows an opacity unless its urgency is under this."""
     stat_from: Share
-    """A likely opacity is stat when it covers this share of the lungs."""
+    """An opacity is stat when it covers this share of the lungs."""
     frontal_from: Share
     """The gate refuses a picture that is less likely than this to be an upright frontal chest film."""
 

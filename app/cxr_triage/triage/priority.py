@@ -49,7 +49,7 @@ def decide(spec: FindingSpec, probability: float, involved: float, thresholds: T
     is_stat = spec.stat_from is not None and probability >= spec.stat_from
     if spec.name == OPACITY:
         urgency = (probability + involved) / 2
-        is_stat |= probability >= _LIKELY and involved >= thresholds.stat_from
+        is_stat |= probability >= min(spec.threshold, _LIKELY) and involved >= thresholds.stat_from
         present |= thresholds.routine_below is not None and urgency >= thresholds.routine_below
     else:
         can_be_stat = spec.stat_from is not None or spec.priority == Priority.STAT

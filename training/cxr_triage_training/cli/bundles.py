@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, echo
 
+from cxr_triage.cli.catalog import Overwrite, Version
 from cxr_triage_training.cli.options import BundleFolder, Catalog, training_command
 
 if TYPE_CHECKING:
@@ -17,7 +18,8 @@ def export(
     run: Annotated[Path, Argument(exists=True, file_okay=False, help="A finished run of a classifier.")],
     bundle: BundleFolder,
     *,
-    version: str = "1.0.0",
+    version: Version = None,
+    overwrite: Overwrite = False,
     description: Annotated[str | None, Option(help="One sentence, for /v1/models and the card.")] = None,
     frontal_from: Annotated[
         float,
@@ -28,7 +30,7 @@ def export(
     ] = 256,
 ) -> None:
     """Write a run as a bundle and check it against PyTorch. Triage is fitted on the val split."""
-    from cxr_triage.validation.catalog.loading import read_catalog
+    from cxr_triage.validation.catalog import read_catalog
     from cxr_triage_training.export.release import release
 
     films = read_catalog(catalog)
@@ -40,6 +42,7 @@ def export(
         description=description,
         frontal_from=frontal_from,
         samples=samples,
+        overwrite=overwrite,
     )
     for note in notes:
         echo(note)

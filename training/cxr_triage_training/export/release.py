@@ -3,25 +3,29 @@
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from cxr_triage.errors import SetupError
 from cxr_triage.imaging import Grey
 from cxr_triage.inference.bundle import Bundle
-from cxr_triage.inference.manifest import Manifest, Thresholds
-from cxr_triage.validation.calibration.fitter import Fitter
-from cxr_triage.validation.card import write_card
-from cxr_triage.validation.catalog.loading import Record, select
+from cxr_triage.inference.manifest import Manifest
+from cxr_triage.validation.catalog import Record, select
 from cxr_triage.validation.catalog.pixels import load_films
-from cxr_triage.validation.catalog.selection import named, training_films
-from cxr_triage.validation.evaluation.readings import Reader
+from cxr_triage.validation.catalog.selection import training_films
+from cxr_triage.validation.publishing import check_destination, publish
+from cxr_triage.validation.scoring import Scorer
+from cxr_triage.validation.seen import SeenFilms, digest_files, union
 from cxr_triage_training.engine.runs import NETWORK
 from cxr_triage_training.export.bundling import compare, export
+from cxr_triage_training.export.findings import declare_findings, fit_triage
 from cxr_triage_training.models.network import Network
 
-MOST_INT8_DRIFT, MOST_DRIFT = 0.025, 0.05
-"""Mean gaps from PyTorch's probabilities. Past one a graph is made in float; past both it is refused."""
+MOST_INT8_DRIFT = 0.025
+"""Past this mean gap from PyTorch's probabilities, the CPU's graph is made again in float."""
+MOST_DRIFT = 0.05
+"""Past this one, the bundle is refused."""
 
 _IN_FLOAT = "Its activations lose too much in int8, so a CPU computes them in float, which is slower."
 
@@ -31,51 +35,51 @@ def release(
     folder: Path,
     films: Sequence[Record],
     *,
-    version: str,
+    version: str | None,
     description: str | None,
     frontal_from: float,
     samples: int,
+    overwrite: bool,
 ) -> tuple[Bundle, list[str]]:
-    """The bundle, and notes on its fit. Films that a `robust` run left out stay out.
+    """Return the bundle, and notes on its fit. Films that a `robust` run left out stay out.
 
     `folder` is written last, so a failed check leaves what it held.
     """
     if not (run / NETWORK).is_file():
         raise SetupError("unfinished_run", f"{run} holds no finished classifier.")
+    name = folder.resolve().name
+    check_destination(folder, name, version, overwrite=overwrite)
     network, training = Network.load(run / NETWORK)
-    left_out = [name for stage in training.get("stages", []) for name in stage.get("without", [])]
-    films, notes = named(films, without=left_out), []
+    last_stage: Any = (training.get("stages") or [{}])[-1]
+    films = select(films, without=last_stage.get("without", []), strict=False)
     train = training_films(films)
     val = select(films, splits=["val"]) if network.triage else [f for f in films if f.split == "val"]
-    # Should `val` be too small to fit them, nothing is routine and half the lungs is stat.
-    unfitted = Thresholds(routine_below=0, stat_from=0.5, frontal_from=frontal_from)
     manifest = Manifest(
-        name=folder.resolve().name,
-        version=version,
+        name=name,
+        version="1.0.0",
         description=description or f"Tells {', '.join(network.labels)} apart on frontal chest films.",
         labels=network.labels,
         input_size=network.input_size,
-        thresholds=unfitted if network.triage else None,
         training=training,
     )
+    if network.triage:
+        manifest = declare_findings(manifest, network.findings, frontal_from=frontal_from)
     ranges, checks = (_sample(part, samples, network.input_size) for part in (train, val or train))
     with tempfile.TemporaryDirectory() as draft:
         for in_float in (False, True):
             bundle = export(network, Path(draft), manifest, ranges, in_float=in_float)
-            if network.triage:
-                fitter = Fitter(bundle.manifest, Reader(bundle).read(val))
-                bundle = Bundle.seal(bundle.folder, fitter.fit())
-                notes = fitter.notes(bundle.manifest)
             agreement = compare(network, bundle, checks)
             if agreement.mean_probability_gap <= MOST_INT8_DRIFT:
                 break
         if agreement.mean_probability_gap > MOST_DRIFT:
             message = f"The bundle's probabilities are {agreement.mean_probability_gap:.2f} from PyTorch's."
             raise SetupError("export_mismatch", message)
+        tuned = Scorer(bundle).score(val) if network.triage else []
+        manifest, notes = fit_triage(bundle, tuned) if tuned else (manifest, [])
         int8 = {**agreement._asdict(), "activations": "float32" if in_float else "int8"}
-        figures = {**bundle.manifest.figures, "int8": int8}
-        bundle = bundle.copy(folder, bundle.manifest.model_copy(update={"figures": figures}))
-    write_card(bundle)
+        manifest = manifest.model_copy(update={"figures": {"int8": int8}})
+        seen = SeenFilms(digest_files([film.path for film in train]), union(film.digests for film in tuned))
+        bundle = publish(bundle, folder, seen=seen, version=version, manifest=manifest, overwrite=overwrite)
     return bundle, [*notes, _IN_FLOAT] if in_float else notes
 
 
