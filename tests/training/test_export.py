@@ -28,7 +28,9 @@ FILMS = np.stack([square(film, SIZE) for film in (chest(), leg(), 255 - chest())
 def network(request):
     torch.manual_seed(0)
     encoder = Encoder(request.param, pretrained=False)
-    return Network(encoder, LABELS, input_size=SIZE, findings=() if request.param == AUTOENCODER else ["opacity"]).eval()
+    return Network(
+        encoder, LABELS, input_size=SIZE, findings=() if request.param == AUTOENCODER else ["opacity"]
+    ).eval()
 
 
 @pytest.fixture(scope="module")

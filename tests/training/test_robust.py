@@ -5,24 +5,28 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
-from cxr_triage.inference.bundle import Bundle
+from cxr_triage.imaging import square
+from cxr_triage.inference.bundle import SHIPPED, Bundle
 from cxr_triage.inference.manifest import FOUR_CLASSES
 from cxr_triage.inference.session import Session
 from cxr_triage.triage.gate import View
-from cxr_triage.validation.catalog.loading import read_catalog
+from cxr_triage.validation.catalog import read_catalog
 from cxr_triage_training.engine.runs import NETWORK
+from cxr_triage_training.export.restore import initial_weights, restore
 from cxr_triage_training.models.network import Network
-from cxr_triage_training.recipes.triage.examples import Examples
+from cxr_triage_training.recipes.triage.augmentation import transplant
+from cxr_triage_training.recipes.triage.config import AugmentationConfig
+from cxr_triage_training.recipes.triage.examples import UNKNOWN, Examples
 from cxr_triage_training.recipes.triage.losses import attention_loss, lesion_loss, partial_label_loss
-from cxr_triage_training.recipes.triage.options import Remedies
-from cxr_triage_training.recipes.triage.transplant import transplant
+from tests.films import chest, leg
 from tests.training.tiny import TINY, last_stage, run, write_catalog
 
 
-def draws(tmp_path, label, **remedies):
+def draws(tmp_path, label, **options):
     films = read_catalog(write_catalog(tmp_path, train=1, test=0))
-    examples, rng = Examples(films, [], 64, Remedies(**remedies)), np.random.default_rng(0)
-    return [examples.draw([film.label for film in films].index(label), rng, 64) for _ in range(60)]
+    examples = Examples(films, [], AugmentationConfig(**{"incomplete": 0, **options}))
+    rng = np.random.default_rng(0)
+    return [examples.draw([film.label for film in films].index(label), rng, 64)[0] for _ in range(80)]
 
 
 def answers(examples):
@@ -45,8 +49,9 @@ def test_a_film_without_an_outline_teaches_nothing_of_lesions():
 
 
 def test_a_peak_in_the_lesion_costs_less_than_one_outside():
-    lesions, inside = torch.zeros(1, 4, 4), torch.zeros(1, 1, 2, 2)
-    lesions[0, :2, :2] = inside[0, 0, 0, 0] = 1
+    lesions = torch.zeros(1, 1, 4, 4)
+    lesions[0, 0, :2, :2] = 1
+    inside = torch.tensor([[[[8.0, 0], [0, 0]]]])
     costs = [attention_loss(heat, lesions, torch.tensor([[True]])) for heat in (inside, inside.flip(2))]
     assert costs[0] < 0.01 < 5 < costs[1]
 
@@ -65,12 +70,27 @@ def test_only_a_film_in_its_own_hospitals_guise_is_called_covid(tmp_path):
     assert answers(draws(tmp_path, "normal", foreign=1, spoiled=0)) == {"normal"}
 
 
-def test_a_site_without_normal_films_does_not_teach_that_its_films_are_abnormal(tmp_path):
+def test_an_abnormal_film_teaches_an_opacity_only_if_it_is_known_to_have_one(tmp_path):
     [film] = read_catalog(write_catalog(tmp_path, ["other_abnormal"], train=1, test=0))
-    films = [replace(film, site="a"), replace(film, site="b"), replace(film, site="b", label="normal")]
-    examples, rng = Examples(films, [], 64, Remedies(spoiled=0)), np.random.default_rng(0)
-    assert answers([examples.draw(0, rng, 64)]) == {"lung_opacity", "normal"}
-    assert answers([examples.draw(1, rng, 64)]) == {"lung_opacity"}
+    films = [film, replace(film, findings={"opacity": True}), replace(film, label="normal")]
+    examples = Examples(films, [], AugmentationConfig(spoiled=0, incomplete=0))
+    rng = np.random.default_rng(0)
+    assert answers(examples.draw(0, rng, 64)) == {"lung_opacity", "normal"}
+    assert answers(examples.draw(1, rng, 64)) == {"lung_opacity"}
+
+
+def test_a_site_that_sent_only_sick_films_explains_a_part_of_their_label(tmp_path):
+    sick, normal = read_catalog(write_catalog(tmp_path, ["covid", "normal"], train=1, test=0))
+    films = [replace(sick, site="only sick"), replace(sick, site="both"), replace(normal, site="both")]
+    examples = Examples(films, [], AugmentationConfig(spoiled=0))
+    priors = [examples.draw(index, np.random.default_rng(0), 64)[0].site_priors for index in range(3)]
+    assert np.concatenate(priors).tolist() == [1.5, 0, 0]
+
+
+def test_a_cut_film_is_taught_as_incomplete_and_its_findings_are_forgotten(tmp_path):
+    cut = draws(tmp_path, "covid", spoiled=0, incomplete=1)
+    assert np.mean([example.framing[0] == 1 for example in cut]) > 0.9
+    assert {example.findings[0] for example in cut} == {UNKNOWN}
 
 
 def test_lungs_keep_the_images_sides_when_a_film_is_mirrored(tmp_path):
@@ -106,6 +126,8 @@ def test_a_run_without_a_site_becomes_a_bundle_that_triages(tmp_path):
     run("export", films, tmp_path / "run", tmp_path / "ours", "--frontal-from", 0, "--samples", 16)
     bundle = Bundle.open(tmp_path / "ours")
     assert bundle.manifest.calibration.temperature != 1
+    assert [(spec.name, spec.threshold > 0) for spec in bundle.manifest.findings] == [("opacity", True)]
+    assert "pneumothorax" in bundle.manifest.not_looked_for
     assert bundle.manifest.figures["int8"]["films"] == 16
     outputs = Session(bundle, device="cpu").run(np.zeros((64, 64), "u1"))
     assert (outputs["view"].shape, outputs["lungs"].shape) == ((len(View),), (2, 4, 4))
@@ -121,3 +143,15 @@ def test_a_run_can_go_on_from_a_finished_one_with_all_its_heads(tmp_path):
     assert all(map(torch.equal, before.parameters(), after.parameters()))
     assert not all(map(torch.equal, before.buffers(), after.buffers()))
     assert [stage["stage"] for stage in training["stages"]] == ["start", "robust", "robust"]
+
+
+def test_a_bundle_turns_back_into_a_network_that_answers_alike():
+    bundle = Bundle.open(SHIPPED / "ssl-transfer")
+    names = [spec.name for spec in bundle.manifest.findings]
+    size = bundle.manifest.input_size
+    network = Network(initial_weights(bundle).encoder(), FOUR_CLASSES, input_size=size, findings=names)
+    films = np.stack([square(film, size) for film in (chest(), leg())])
+    restore(network, bundle, films)
+    served = Session(bundle, device="cpu").run(films[0])["logits"]
+    assert network.eval().logits(films, batch_size=2)[0].numpy() == pytest.approx(served, abs=0.4)
+    assert np.array_equal(list(network.finding_heads().values()), bundle.heads)

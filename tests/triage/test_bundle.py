@@ -1,10 +1,16 @@
 import json
 import shutil
+from pathlib import Path
 
+import numpy as np
 import pytest
 
+from cxr_triage import Assessor, Film
 from cxr_triage.errors import SetupError
-from cxr_triage.inference.bundle import CARD, MANIFEST, SHIPPED, WEIGHTS, Bundle, find_bundles
+from cxr_triage.inference.bundle import CARD, HEADS, MANIFEST, SHIPPED, WEIGHTS, Bundle, find_bundles
+from tests.films import chest
+
+FORMAT_1 = Path(__file__).parent / "released" / "format-1"
 
 
 @pytest.fixture
@@ -38,7 +44,7 @@ def test_a_users_bundle_joins_the_shipped_ones_or_replaces_its_namesake(copy):
         (lambda folder: (folder / WEIGHTS).write_bytes(b"0"), "weights.bin does not match"),
         (lambda folder: (folder / "cuda.onnx").unlink(), "cuda.onnx"),
         (lambda folder: (folder / MANIFEST).write_text("{"), "manifest.json"),
-        (lambda folder: rewrite(folder, format=2), "format"),
+        (lambda folder: rewrite(folder, format=3), "format"),
     ],
 )
 def test_a_damaged_bundle_is_refused_with_the_cause(copy, damage, cause):
@@ -63,3 +69,30 @@ def test_a_manifest_of_format_1_opens_whole(copy):
     }
     rewrite(copy, **released)
     assert Bundle.open(copy).manifest.model_dump(mode="json", include=set(released)) == released
+
+
+def test_a_frozen_graph_of_format_1_answers_as_it_did_when_it_was_released():
+    """Release 0.2.0 wrote this bundle and gave these answers, so neither is ever edited."""
+    seen = Assessor(FORMAT_1, default_model="released", device="cpu").assess(Film(chest()))
+    expected = {"covid": 0.131, "lung_opacity": 0.320, "normal": 0.246, "viral_pneumonia": 0.303}
+    assert seen.probabilities == pytest.approx(expected, abs=0.005)
+    assert (seen.label, seen.priority) == ("lung_opacity", "stat")
+    assert (seen.urgency, seen.involvement.total) == pytest.approx((0.631, 0.508), abs=0.005)
+    assert seen.heatmap == pytest.approx(np.array([[0.362, 0], [0.197, 1]]), abs=0.03)
+    assert seen.limits == "pneumothorax, misplaced tubes or lines, fractures and nodules are not looked for"
+    assert [(finding.name, finding.present) for finding in seen.findings] == [("opacity", True)]
+
+
+def test_a_bundle_of_format_1_is_written_back_with_only_its_own_keys(tmp_path):
+    bundle = Bundle.open(FORMAT_1)
+    bundle.copy(tmp_path, bundle.manifest)
+    assert json.loads((tmp_path / MANIFEST).read_bytes()) == json.loads((FORMAT_1 / MANIFEST).read_bytes())
+
+
+def test_heads_that_were_changed_or_do_not_fit_are_refused(tmp_path):
+    shipped = Bundle.open(SHIPPED / "ssl-transfer")
+    with pytest.raises(SetupError, match="a row of numbers for each finding"):
+        shipped.copy(tmp_path, shipped.manifest, shipped.heads[1:])
+    np.save(tmp_path / HEADS, shipped.heads)
+    with pytest.raises(SetupError, match=f"{HEADS} does not match"):
+        Bundle.open(tmp_path)

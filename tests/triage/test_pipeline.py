@@ -1,13 +1,16 @@
 """The shipped models, on a film that they never trained on."""
 
+from dataclasses import replace
+
 import imagecodecs
 import numpy as np
 import pytest
 
 from cxr_triage.errors import ChoiceError, NotFrontalChestError
 from cxr_triage.imaging import decode
-from cxr_triage.triage.pipeline import Task
-from cxr_triage.triage.prediction import caption, overlay_of
+from cxr_triage.inference.bundle import find_bundles
+from cxr_triage.triage import assessment
+from cxr_triage.triage.pipeline import Pipeline, Task
 from tests.films import chest, dicom, leg, png
 from tests.imaging.forms import FILM, FORMS
 
@@ -20,17 +23,19 @@ def test_every_form_of_a_film_gets_the_same_answer(pipeline):
     plain = assess(pipeline, FILM)
     for name, build in FORMS.items():
         seen = pipeline.assess(decode(build()))
+        assert (seen.label, seen.priority) == (plain.label, plain.priority), name
         assert seen.probabilities == pytest.approx(plain.probabilities, abs=0.1), name
-        heatmaps = (assessment.heatmaps[plain.label].ravel() for assessment in (seen, plain))
+        heatmaps = (each.heatmaps[plain.label].ravel() for each in (seen, plain))
         assert np.corrcoef(*heatmaps)[0, 1] > 0.9, name
 
 
 @pytest.mark.parametrize(("margins", "shade"), [(((60, 60), (60, 60)), 255), (((0, 0), (480, 0)), 0)])
 def test_blank_margins_change_nothing_but_where_the_heatmap_lies(pipeline, margins, shade):
     plain, framed = assess(pipeline), assess(pipeline, np.pad(chest(), margins, constant_values=shade))
-    assert (framed.probabilities, framed.triage) == (plain.probabilities, plain.triage)
+    assert (framed.probabilities, framed.reason) == (plain.probabilities, plain.reason)
+    cells = len(plain.heatmap)
     plain_x, framed_x = (
-        np.average((np.arange(7) + 0.5) / 7, weights=seen.heatmaps[plain.label].sum(0))
+        np.average((np.arange(cells) + 0.5) / cells, weights=seen.heatmaps[plain.label].sum(0))
         * seen.film.pixels.shape[1]
         for seen in (plain, framed)
     )
@@ -39,8 +44,8 @@ def test_blank_margins_change_nothing_but_where_the_heatmap_lies(pipeline, margi
 
 def test_the_evidence_for_normal_is_not_drawn_in_red(pipeline):
     seen = assess(pipeline)
-    for label, is_red in ("lung_opacity", True), ("normal", False):
-        red, _, blue = imagecodecs.jpeg8_decode(overlay_of(seen, explain=label)).astype(int).T
+    for label, is_red in (None, True), ("normal", False):
+        red, _, blue = imagecodecs.jpeg8_decode(seen.overlay(explain=label)).astype(int).T
         assert ((red - blue).max() > 40) == is_red
 
 
@@ -53,7 +58,6 @@ def test_a_negative_is_turned_back(pipeline):
 @pytest.mark.parametrize(
     ("picture", "code"),
     [
-        *((np.rot90(chest(), turns), "rotated_film") for turns in (1, 2, 3)),
         (leg(), "not_chest"),
         *((np.tile(chest(), tiles), "not_chest") for tiles in ((1, 2), (2, 1), (2, 2), (2, 3))),
         (np.zeros((300, 300), "u1"), "not_chest"),
@@ -62,7 +66,7 @@ def test_a_negative_is_turned_back(pipeline):
         (np.tile(np.arange(256, dtype="u1"), (256, 1)), "not_chest"),
     ],
 )
-def test_what_is_no_upright_chest_film_is_refused_with_the_cause(pipeline, picture, code):
+def test_what_is_no_chest_film_is_refused_with_the_cause(pipeline, picture, code):
     with pytest.raises(NotFrontalChestError) as refusal:
         assess(pipeline, picture)
     assert refusal.value.code == code
@@ -74,19 +78,21 @@ def test_priority_belongs_to_the_film_whichever_model_answers(pipeline):
         other = assess(pipeline, **choice)
         assert other.probabilities.keys() == other.heatmaps.keys() == {"covid", "not_covid"}
         assert sum(other.probabilities.values()) == pytest.approx(1)
-        assert (other.triage.priority, other.triage.urgency) == (
-            default.triage.priority,
-            default.triage.urgency,
+        assert (other.priority, other.urgency) == (
+            default.priority,
+            default.urgency,
         )
         disagrees = (other.label == "covid") != (default.label == "covid")
-        assert ("which sets priority" in other.triage.reason) == (disagrees and "model" in choice)
+        assert ("which sets priority" in other.reason) == (disagrees and "model" in choice)
 
 
-def test_the_caption_of_another_model_says_whose_priority_it_shows(pipeline):
-    assert caption(assess(pipeline)).startswith("Priority: ")
-    other = caption(assess(pipeline, model="generative-fsl"))
-    assert other.startswith("Priority by ssl-transfer: ")
-    assert "Heatmap by generative-fsl: " in other
+def test_the_caption_has_the_reason_and_the_notice_and_says_whose_priority_it_shows(pipeline, monkeypatch):
+    monkeypatch.setattr(assessment, "overlay_jpeg", lambda *_, caption, **__: caption)
+    seen = assess(pipeline)
+    assert seen.overlay() == [f"Priority: {seen.priority.upper()}", seen.reason, assessment.NOTICE]
+    headline = assess(pipeline, model="generative-fsl").overlay()[0]
+    assert headline.startswith("Priority by ssl-transfer: ")
+    assert "Heatmap by generative-fsl: " in headline
 
 
 def test_a_binary_model_cannot_do_the_four_class_task(pipeline):
@@ -105,7 +111,70 @@ def test_a_binary_model_cannot_do_the_four_class_task(pipeline):
 )
 def test_the_films_large_right_opacity_is_found_on_its_side(pipeline, mirrored, orientation, sides, worse):
     film = dicom(np.fliplr(chest()) if mirrored else chest(), PatientOrientation=orientation)
-    verdict = pipeline.assess(decode(film)).triage
+    verdict = pipeline.assess(decode(film))
     assert verdict.priority != "routine"
     assert verdict.involvement.sides == sides
     assert getattr(verdict.involvement, worse) > verdict.involvement.total + 0.05
+    assert (verdict.findings[0].side, verdict.warnings != ()) == (worse, mirrored and not orientation)
+
+
+@pytest.mark.parametrize(("mirrored", "orientation"), [(True, ["L", "F"]), (False, ["R", "F"])])
+def test_a_heart_that_contradicts_patient_orientation_gets_a_warning(pipeline, mirrored, orientation):
+    seen = pipeline.assess(
+        decode(dicom(np.fliplr(chest()) if mirrored else chest(), PatientOrientation=orientation))
+    )
+    assert [warning.code for warning in seen.warnings] == ["mirrored"]
+    assert "left and right may be swapped" in seen.reason
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_turned_film_is_stood_upright(pipeline, turns):
+    turned = assess(pipeline, np.rot90(chest(), turns))
+    assert (turned.rotation, turned.probabilities) == (90 * turns, assess(pipeline).probabilities)
+
+
+@pytest.fixture(scope="module")
+def blind():
+    """A pipeline whose model finds nothing in any film."""
+    bundle = find_bundles()["ssl-transfer"]
+    heads = np.zeros_like(bundle.heads)
+    heads[:, -1] = -9
+    return Pipeline({"ssl-transfer": replace(bundle, heads=heads)}, device="cpu")
+
+
+@pytest.mark.parametrize(
+    ("film", "warning"),
+    [(dicom(PatientAge="006Y"), "child"), (png(chest()[: len(chest()) * 11 // 20]), "incomplete")],
+    ids=["child", "incomplete"],
+)
+def test_a_film_that_cannot_be_cleared_is_never_routine_and_says_why(blind, film, warning):
+    assert assess(blind).priority == "routine"
+    seen = blind.assess(decode(film))
+    assert (seen.priority, [each.code for each in seen.warnings]) == ("urgent", [warning])
+    assert warning in seen.reason
+
+
+@pytest.mark.parametrize("tags", [{"ViewPosition": "LL"}, {"BodyPartExamined": "ABDOMEN"}])
+def test_wrong_tags_hide_no_finding_and_clear_no_film(pipeline, blind, tags):
+    film = decode(dicom(**tags))
+    assert pipeline.assess(film).priority == assess(pipeline).priority
+    with pytest.raises(NotFrontalChestError) as refusal:
+        blind.assess(film)
+    assert not refusal.value.sure
+
+
+def test_a_film_with_no_opacity_is_never_covid(blind, monkeypatch):
+    run = blind.default.run
+    logits = np.array([9, 0, 0, 0], "f4")
+    monkeypatch.setattr(blind.default, "run", lambda pixels: run(pixels) | {"logits": logits})
+    assert (assess(blind).label, assess(blind, task=Task.BINARY).label) == ("normal", "not_covid")
+    assert sum(assess(blind).probabilities.values()) == pytest.approx(1)
+
+
+def test_the_reason_names_a_disease_only_when_asked_to(pipeline, monkeypatch):
+    run = pipeline.default.run
+    logits = np.array([9, 0, 0, 0], "f4")
+    monkeypatch.setattr(pipeline.default, "run", lambda pixels: run(pixels) | {"logits": logits})
+    assert "COVID" not in assess(pipeline).reason + assess(pipeline, model="generative-fsl").reason
+    monkeypatch.setattr(pipeline, "name_diseases", True)
+    assert "the likeliest class is COVID-19 pattern" in assess(pipeline).reason

@@ -2,8 +2,10 @@ import cv2
 import numpy as np
 import pytest
 
-from cxr_triage.imaging.margins import inside_margins, over_whole
-from tests.films import chest
+from cxr_triage.imaging import decode
+from cxr_triage.triage.preprocessing import inside_margins, over_whole
+from cxr_triage.validation.catalog.pixels import load_films
+from tests.films import chest, png
 
 
 @pytest.mark.parametrize(("width", "cut"), [(0, False), (5, False), (40, True)])
@@ -24,3 +26,13 @@ def test_heatmaps_land_where_they_would_if_drawn_inside_the_margins(cells):
 
 def test_a_cold_heatmap_stays_cold():
     assert not over_whole(np.zeros((1, 7, 7), "f4"), np.s_[50:100, 0:100], (100, 100)).any()
+
+
+def test_training_and_serving_give_the_model_the_same_pixels(pipeline, tmp_path, monkeypatch):
+    file = tmp_path / "framed.png"
+    file.write_bytes(png(np.pad(chest(), ((0, 0), (200, 90)), constant_values=255)))
+    served = []
+    run = pipeline.default.run
+    monkeypatch.setattr(pipeline.default, "run", lambda pixels: served.append(pixels) or run(pixels))
+    pipeline.assess(decode(file.read_bytes()))
+    assert np.array_equal(served, load_films([file], pipeline.default.manifest.input_size))

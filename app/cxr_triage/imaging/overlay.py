@@ -18,6 +18,7 @@ Heatmap = NDArray[np.floating]
 _LAYER_SIDE = 96
 _JPEG_QUALITY = 85
 _MOST_LINES = 12
+_FAINTEST = 0.3
 
 
 def _palette(colours: int, first: int, last: int, *, opacity: float) -> Colour:
@@ -59,6 +60,11 @@ def overlay_jpeg(
 ) -> bytes:
     """Return what `draw_overlay` draws as a JPEG."""
     return _jpeg(draw_overlay(pixels, heatmaps, caption=caption, calm=calm))
+
+
+def faded(heatmap: Heatmap, probability: float) -> Heatmap:
+    """Cool a class's heatmap by how unlikely the class is, but never so far that it cannot be seen."""
+    return heatmap * (_FAINTEST + (1 - _FAINTEST) * probability)
 
 
 def film_jpeg(pixels: Grey) -> bytes:

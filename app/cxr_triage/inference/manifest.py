@@ -62,7 +62,10 @@ class Code(_Section):
 
     value: str = Field(min_length=1, description="The code itself.", examples=["60046008"])
     scheme: str = Field(
-        min_length=1, max_length=16, description="A DICOM coding scheme, such as `SCT` for SNOMED CT.", examples=["SCT"]
+        min_length=1,
+        max_length=16,
+        description="A DICOM coding scheme, such as `SCT` for SNOMED CT.",
+        examples=["SCT"],
     )
     meaning: str = Field(min_length=1, description="The code in words.", examples=["Pleural effusion"])
 

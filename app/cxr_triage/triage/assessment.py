@@ -8,15 +8,13 @@ import numpy as np
 
 from cxr_triage.errors import ChoiceError
 from cxr_triage.imaging import Film, Grey, overlay_jpeg
+from cxr_triage.imaging.overlay import faded
 from cxr_triage.inference.manifest import NORMAL, Manifest
 from cxr_triage.inference.session import Outputs
 from cxr_triage.triage.findings import Finding, Involvement, Map, likeliest
 from cxr_triage.triage.prediction import Prediction
 from cxr_triage.triage.priority import Priority
 from cxr_triage.triage.wording import NOTICE, FilmWarning, in_percent, in_words
-
-_FAINTEST = 0.3
-"""A class that was asked for is drawn at least this strongly, or an unlikely one could not be seen."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +78,7 @@ class Assessment:
         is_clear = explainer == judge and NORMAL in self.probabilities
         label = self._known(explain or (NORMAL if is_clear else self.label))
         probability = self.probabilities[label]
-        heat = self.heatmaps[label] * np.float32(_FAINTEST + (1 - _FAINTEST) * probability)
+        heat = faded(self.heatmaps[label], probability)
         by_judge, by_explainer = ("", "") if explainer == judge else (f" by {judge}", f" by {explainer}")
         drawn = f"Heatmap{by_explainer}: {in_words(label)} ({in_percent(probability)})"
         caption = [f"Priority{by_judge}: {self.priority.upper()} | {drawn}", self.reason, NOTICE]

@@ -6,9 +6,21 @@ from dataclasses import replace
 import numpy as np
 
 from cxr_triage.inference.bundle import Bundle
-from cxr_triage.inference.manifest import LEAST_AUC, OPACITY, OPACITY_SPEC, Code, FindingSpec, Manifest, Thresholds
+from cxr_triage.inference.manifest import (
+    LEAST_AUC,
+    OPACITY,
+    OPACITY_SPEC,
+    Code,
+    FindingSpec,
+    Manifest,
+    Thresholds,
+)
 from cxr_triage.validation.calibration.classes import fit_calibration
-from cxr_triage.validation.calibration.thresholds import films_needed, fit_stat_from, threshold_for_sensitivity
+from cxr_triage.validation.calibration.thresholds import (
+    films_needed,
+    fit_stat_from,
+    threshold_for_sensitivity,
+)
 from cxr_triage.validation.scoring import ScoredFilm, assessed, thresholds_of
 from cxr_triage.validation.statistics import mean_site_auc
 

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from cxr_triage.imaging import data_url, heat_png
+from cxr_triage.imaging.overlay import faded
 from cxr_triage.inference.manifest import NORMAL
 from cxr_triage.triage.prediction import Prediction
 from cxr_triage.triage.priority import Priority
@@ -26,7 +27,6 @@ OTHER_FINDING = "other"
 Revision = Annotated[int, Field(ge=0, lt=2**31)]
 
 _PRINTABLE = r"^[^\x00-\x1f]*$"
-_FAINTEST = 0.3
 _PICTURE_EXAMPLE = "data:image/png;base64,iVBORw0KGgo..."
 
 
@@ -174,8 +174,7 @@ class ClassLayer(BaseModel):
     @classmethod
     def of(cls, label: str, heatmap: Rows, probability: float) -> Self:
         """Draw a class's stored heatmap."""
-        strength = _FAINTEST + (1 - _FAINTEST) * probability
-        picture = heat_png(np.array(heatmap) * strength, calm=label == NORMAL)
+        picture = heat_png(faded(np.array(heatmap), probability), calm=label == NORMAL)
         return cls(label=label, words=in_words(label), picture=data_url("png", picture))
 
 

@@ -14,8 +14,8 @@ from cxr_triage.imaging import Grey, square
 from cxr_triage.inference.manifest import COVID, FOUR_CLASSES, LUNG_OPACITY, NORMAL, OPACITY
 from cxr_triage.triage.gate import View
 from cxr_triage.triage.preprocessing import inside_margins, preprocess
-from cxr_triage.validation.catalog.labels import allowed
 from cxr_triage.validation.catalog import Record
+from cxr_triage.validation.catalog.labels import allowed
 from cxr_triage.validation.catalog.pixels import on_all_cores, read_film, read_mask
 from cxr_triage_training.export.findings import KNOWN_FINDINGS
 from cxr_triage_training.recipes.triage import augmentation, outliers

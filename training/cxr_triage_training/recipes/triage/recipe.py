@@ -11,8 +11,8 @@ from cxr_triage.errors import SetupError
 from cxr_triage.imaging import Grey
 from cxr_triage.inference.bundle import Bundle
 from cxr_triage.inference.manifest import FOUR_CLASSES, OPACITY
-from cxr_triage.validation.catalog.labels import allowed
 from cxr_triage.validation.catalog import Record, select
+from cxr_triage.validation.catalog.labels import allowed
 from cxr_triage.validation.catalog.selection import check_names, describe, training_films
 from cxr_triage_training.engine.runs import InitialWeights, Run
 from cxr_triage_training.engine.trainer import fit
@@ -42,7 +42,9 @@ def train_robust(
 ) -> None:
     """Train into `folder`. `others` are images to refuse, labelled by kind. Both may hold every split."""
     check_names(without, [*films, *others])
-    films, others = (training_films(select(records, without=without, strict=False)) for records in (films, others))
+    films, others = (
+        training_films(select(records, without=without, strict=False)) for records in (films, others)
+    )
     _check(films, config)
     first = initial_weights(start) if isinstance(start, Bundle) else start
     details = {"without": sorted(without), **asdict(augmentation), "to_refuse": describe(others)}
