@@ -8,7 +8,7 @@ from pathlib import Path
 from cxr_triage.errors import SetupError
 from cxr_triage.validation.catalog.folders import read_folders
 from cxr_triage.validation.catalog.record import Record
-from cxr_triage.validation.catalog.selection import deal, select  # noqa: F401
+from cxr_triage.validation.catalog.selection import deal
 from cxr_triage.validation.catalog.spreadsheet import SKIP, SheetOptions, read_spreadsheet
 
 _SHARES = {"test": 0.1, "val": 0.1, "train": 0.8}

@@ -57,11 +57,6 @@ def check_names(names: Collection[str], records: Sequence[Record]) -> None:
         raise SetupError("unknown_name", message)
 
 
-def named(films: Sequence[Record], only: Collection[str] = (), without: Collection[str] = ()) -> list[Record]:
-    """Select without checks."""
-    return select(films, only=only, without=without, strict=False)
-
-
 def training_films(
     records: Sequence[Record], only: Collection[str] = (), without: Collection[str] = ()
 ) -> list[Record]:
