@@ -43,6 +43,7 @@ def become(program: str, *arguments: str) -> int:
 
 
 def main(command: str = "", *options: str) -> int:
+    """Run one of the commands above, and return its exit status."""
     if command not in ("serve", "test", "check"):
         print(__doc__, file=sys.stderr)
         return 0 if command in ("-h", "--help") else 2

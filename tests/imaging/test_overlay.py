@@ -84,7 +84,8 @@ def test_threads_do_not_disturb_each_others_captions():
 
 
 def test_the_layers_for_a_browser_add_up_to_the_overlay():
-    film, heatmap = square(chest(), 640), spot(7, 3, 2)
+    film = square(chest(), 640)
+    heatmap = spot(7, 3, 2)
     heat = opened(heat_png(heatmap)).resize((640, 640), Image.Resampling.BILINEAR)
     page = Image.alpha_composite(opened(film_jpeg(film)).convert("RGBA"), heat).convert("RGB")
     assert np.abs(np.asarray(page, int) - draw_overlay(film, [heatmap], caption=["STAT"])[:640]).max() < 12

@@ -20,7 +20,8 @@ from cxr_triage_training.models.network import Network
 from tests.films import chest, leg
 from tests.training.tiny import TINY, run, write_catalog
 
-SIZE, LABELS = 128, ("covid", "lung_opacity", "normal")
+SIZE = 128
+LABELS = ("covid", "lung_opacity", "normal")
 FILMS = np.stack([square(film, SIZE) for film in (chest(), leg(), 255 - chest())])
 
 

@@ -98,7 +98,8 @@ def shots(tmp_path):
 
 def test_ten_films_a_class_become_a_model_that_is_served(shots, tmp_path):
     assert "Cross-validated accuracy" in run("teach", shots, tmp_path / "shadows")
-    pipeline, rng = Pipeline(find_bundles(tmp_path / "shadows"), device="cpu"), np.random.default_rng(1)
+    pipeline = Pipeline(find_bundles(tmp_path / "shadows"), device="cpu")
+    rng = np.random.default_rng(1)
     for label, ill in (("shadow", True), ("not_shadow", False)):
         seen = pipeline.assess(decode(films.png(shaded(rng, ill=ill))), model="shadows")
         assert seen.label == label

@@ -34,7 +34,8 @@ def answers(examples):
 
 
 def test_a_partial_label_costs_nothing_for_any_answer_that_it_allows():
-    logits, one = torch.tensor([[9.0, -9, -9], [-9, 9, -9]]), torch.tensor([1, 2])
+    logits = torch.tensor([[9.0, -9, -9], [-9, 9, -9]])
+    one = torch.tensor([1, 2])
     assert partial_label_loss(logits, torch.tensor([[True, True, False]] * 2)) == pytest.approx(0, abs=1e-6)
     assert partial_label_loss(logits, torch.eye(3, dtype=bool)[one]) == pytest.approx(
         cross_entropy(logits, one).item()
@@ -42,7 +43,8 @@ def test_a_partial_label_costs_nothing_for_any_answer_that_it_allows():
 
 
 def test_a_film_without_an_outline_teaches_nothing_of_lesions():
-    logits, ones = torch.zeros(2, 4, 4, requires_grad=True), torch.ones(2, 4, 4)
+    logits = torch.zeros(2, 4, 4, requires_grad=True)
+    ones = torch.ones(2, 4, 4)
     lesion_loss(logits, ones, ones, torch.tensor([True, False])).backward()
     assert (logits.grad[0] < 0).all()
     assert not logits.grad[1].any()
@@ -134,9 +136,11 @@ def test_a_run_without_a_site_becomes_a_bundle_that_triages(tmp_path):
 
 
 def test_a_run_can_go_on_from_a_finished_one_with_all_its_heads(tmp_path):
-    films, others = write_catalog(tmp_path / "films"), write_catalog(tmp_path / "others", ("photo",))
+    films = write_catalog(tmp_path / "films")
+    others = write_catalog(tmp_path / "others", ("photo",))
     options = ("--refuse", others, "--epochs", 1, "--sizes", 64)
-    first, second = tmp_path / "first", tmp_path / "second"
+    first = tmp_path / "first"
+    second = tmp_path / "second"
     run("train", "robust", films, first, *options, *TINY)
     run("train", "robust", films, second, *options, "--start", first, "--learning-rate", 0, "--seed", 1)
     (before, _), (after, training) = (Network.load(folder / NETWORK) for folder in (first, second))

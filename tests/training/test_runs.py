@@ -111,7 +111,9 @@ def test_plain_fine_tuning_takes_a_stratified_share_of_the_labels(catalog, tmp_p
 
 def test_three_stages_become_a_bundle_that_triages(catalog, tmp_path):
     refuse = write_catalog(tmp_path / "refuse", ["lateral", "limb"])
-    ssl, robust, folder = tmp_path / "ssl", tmp_path / "robust", tmp_path / "own-model"
+    ssl = tmp_path / "ssl"
+    robust = tmp_path / "robust"
+    folder = tmp_path / "own-model"
     run("train", "ssl", catalog, ssl, *TINY_SSL, "--epochs", "1", "--method", "byol")
     options = ("--start", ssl, "--epochs", "2", "--sizes", "64", "--sizes", "96", "--spoiled", "0.1")
     left_out = ("--without", "limb", "--without", "elsewhere")

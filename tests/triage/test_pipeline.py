@@ -31,7 +31,8 @@ def test_every_form_of_a_film_gets_the_same_answer(pipeline):
 
 @pytest.mark.parametrize(("margins", "shade"), [(((60, 60), (60, 60)), 255), (((0, 0), (480, 0)), 0)])
 def test_blank_margins_change_nothing_but_where_the_heatmap_lies(pipeline, margins, shade):
-    plain, framed = assess(pipeline), assess(pipeline, np.pad(chest(), margins, constant_values=shade))
+    plain = assess(pipeline)
+    framed = assess(pipeline, np.pad(chest(), margins, constant_values=shade))
     assert (framed.probabilities, framed.reason) == (plain.probabilities, plain.reason)
     cells = len(plain.heatmap)
     plain_x, framed_x = (
@@ -50,7 +51,8 @@ def test_the_evidence_for_normal_is_not_drawn_in_red(pipeline):
 
 
 def test_a_negative_is_turned_back(pipeline):
-    positive, negative = assess(pipeline), assess(pipeline, 255 - chest())
+    positive = assess(pipeline)
+    negative = assess(pipeline, 255 - chest())
     assert (positive.inverted, negative.inverted) == (False, True)
     assert negative.probabilities == positive.probabilities
 

@@ -16,7 +16,8 @@ def test_only_wide_margins_are_left_out(width, cut):
 
 @pytest.mark.parametrize("cells", [(7, 7), (32, 20)])
 def test_heatmaps_land_where_they_would_if_drawn_inside_the_margins(cells):
-    heatmaps, box = np.random.default_rng(0).random((3, *cells), "f4") ** 4, np.s_[90:501, 0:333]
+    heatmaps = np.random.default_rng(0).random((3, *cells), "f4") ** 4
+    box = np.s_[90:501, 0:333]
     for heatmap, moved in zip(heatmaps, over_whole(heatmaps, box, (530, 700)), strict=True):
         drawn = np.zeros((530, 700), "f4")
         drawn[box] = cv2.resize(heatmap, (333, 411))

@@ -1,10 +1,14 @@
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import cxr_triage
 from tests.films import dicom, leg, png
+
+MANUAL = Path(__file__).parents[2] / "docs" / "python.md"
 
 
 def test_a_path_its_bytes_and_a_decoded_film_get_the_answer_of_the_service(client, tmp_path):
@@ -48,3 +52,15 @@ def test_every_public_name_is_documented_and_needs_no_server():
         "print({'fastapi', 'sqlalchemy', 'torch'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_the_examples_in_the_manual_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "films").mkdir()
+    (tmp_path / "films" / "leg.png").write_bytes(png(leg()))
+    (tmp_path / "chest.dcm").write_bytes(dicom())
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", MANUAL.read_text("utf-8"), re.DOTALL):
+        exec(example, names)
+    assert names["assessment"].priority != "routine"
+    assert names["priorities"] == ["not_assessed"]

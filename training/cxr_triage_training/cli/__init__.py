@@ -2,7 +2,7 @@
 
 from typer import Typer
 
-from cxr_triage_training.cli.bundles import export
+from cxr_triage_training.cli.export import export
 from cxr_triage_training.cli.reproduce import reproduce
 from cxr_triage_training.cli.teach import teach
 from cxr_triage_training.cli.train import train

@@ -7,7 +7,6 @@ from typer import Argument, Option, Typer, echo
 
 from cxr_triage.cli.catalog import Only
 from cxr_triage.errors import SetupError
-from cxr_triage_training.cli.bundles import default_bundle
 from cxr_triage_training.cli.options import Catalog, RunFolder, read_training_films, training_command
 from cxr_triage_training.engine.config import FineTuneConfig
 from cxr_triage_training.experiments.presets import GENERATIVE_FSL, SSL_TRANSFER, Preset
@@ -129,7 +128,10 @@ def new_disease(
 ) -> None:
     """Learn one disease from a few films, as `teach` does and on the autoencoder, and compare the two."""
     films = _read(catalog, None)
-    base = default_bundle()
+    from cxr_triage.settings import Settings
+    from cxr_triage.validation.choices import choose_bundle
+
+    base = choose_bundle(None, Settings.load())
     from cxr_triage_training.experiments.new_disease import compare_encoders
 
     results = compare_encoders(films, disease, base, autoencoder, shots=shots, draws=draws, announce=_say)

@@ -168,8 +168,8 @@ def _backbone_starts(results: Mapping[str, Any]) -> str:
         lines = [
             f"CheXNet is a DenseNet121 that is first trained on findings: {', '.join(last['findings'])}.",
             f"That stage has {last['data']['films']:,} `train` films{sources}, and takes",
-            f"{_schedule(last['schedule'], last['schedule']['size'])}. The original saw far more films. No test",
-            "film is among ours, but another film of a test film's patient may be.",
+            f"{_schedule(last['schedule'], last['schedule']['size'])}. The original saw far more films.",
+            "No test film is among ours, but another film of a test film's patient may be.",
         ]
     else:
         lines = ["CheXNet is a DenseNet121 that has seen no chest film before."]

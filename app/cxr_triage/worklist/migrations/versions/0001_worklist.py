@@ -7,7 +7,8 @@ revision = "0001"
 down_revision = None
 
 _MOMENT = sa.DateTime(timezone=True)
-_UNREAD, _READ = sa.text("read_at IS NULL"), sa.text("read_at IS NOT NULL")
+_UNREAD = sa.text("read_at IS NULL")
+_READ = sa.text("read_at IS NOT NULL")
 
 
 def upgrade() -> None:

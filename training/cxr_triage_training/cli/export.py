@@ -1,15 +1,12 @@
 """The `export` command."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option, echo
 
 from cxr_triage.cli.catalog import Overwrite, Version
 from cxr_triage_training.cli.options import BundleFolder, Catalog, training_command
-
-if TYPE_CHECKING:
-    from cxr_triage.inference.bundle import Bundle
 
 
 @training_command
@@ -48,15 +45,4 @@ def export(
         echo(note)
     int8: Any = written.manifest.figures["int8"]
     echo(f"It gives PyTorch's label to {int8['same_label']:.1%} of {int8['films']} films.")
-    _say_how_to_serve(written)
-
-
-def default_bundle() -> "Bundle":
-    from cxr_triage.settings import Settings
-    from cxr_triage.validation.choices import choose_bundle
-
-    return choose_bundle(None, Settings.load())
-
-
-def _say_how_to_serve(bundle: "Bundle") -> None:
-    echo(f"To serve it, set CXR_TRIAGE_MODELS_DIR={bundle.folder} and ask for model={bundle.manifest.name}.")
+    echo(f"To serve it, set CXR_TRIAGE_MODELS_DIR={bundle} and ask for model={written.manifest.name}.")
