@@ -127,7 +127,7 @@ def test_three_stages_become_a_bundle_that_triages(catalog, tmp_path):
     assert (manifest.name, manifest.input_size, manifest.thresholds.frontal_from) == ("own-model", 96, 0)
     assert manifest.calibration.offsets
     assert manifest.figures["int8"].items() >= {"films": 40, "activations": "int8"}.items()
-    assert "routine_below is kept" in output
+    assert "Too few films are outlined to fit stat_from" in output
     assert tmp_path.name not in json.dumps(manifest.training) + (folder / "README.md").read_text()
 
 

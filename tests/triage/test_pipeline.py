@@ -180,3 +180,19 @@ def test_the_reason_names_a_disease_only_when_asked_to(pipeline, monkeypatch):
     assert "COVID" not in assess(pipeline).reason + assess(pipeline, model="generative-fsl").reason
     monkeypatch.setattr(pipeline, "name_diseases", True)
     assert "the likeliest class is COVID-19 pattern" in assess(pipeline).reason
+
+
+def test_no_side_is_named_for_a_pneumothorax_or_for_a_map_that_is_spread_out(pipeline, monkeypatch):
+    bundle = pipeline.bundle
+    heads = np.ones_like(bundle.heads)
+    eager = Pipeline({"ssl-transfer": replace(bundle, heads=heads)}, device="cpu")
+    run = eager.default.run
+
+    def sides(columns):
+        cells = np.zeros_like(assess(pipeline).outputs["feature_map"])
+        cells[:, 3, columns] = 1
+        monkeypatch.setattr(eager.default, "run", lambda pixels: run(pixels) | {"feature_map": cells})
+        return {finding.name: finding.side for finding in assess(eager).findings[1:] if finding.present}
+
+    assert sides([0]) == {"effusion": "left", "cardiomegaly": None, "pneumothorax": None}
+    assert sides([0, -1]) == {"effusion": None, "cardiomegaly": None, "pneumothorax": None}

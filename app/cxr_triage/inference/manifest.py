@@ -88,7 +88,7 @@ class FindingSpec(_Section):
     map: Literal["lesions", "activation"] | None = "activation"
     """Its map is the graph's `lesions` output, or its head's class activation map."""
     sided: bool = True
-    """It lies on one side or on both, unlike an enlarged heart."""
+    """Answers say on which side its map lies."""
 
     @property
     def raises_priority(self) -> bool:

@@ -9,7 +9,15 @@ import numpy as np
 from cxr_triage.errors import ChoiceError, SetupError
 from cxr_triage.imaging import Film, patient_age, tagged_view
 from cxr_triage.inference.bundle import WEIGHTS, Bundle, find_bundles
-from cxr_triage.inference.manifest import COVID, FOUR_CLASSES, NORMAL, NOT_COVID, OPACITY, Manifest
+from cxr_triage.inference.manifest import (
+    COVID,
+    FOUR_CLASSES,
+    NORMAL,
+    NOT_COVID,
+    OPACITY,
+    FindingSpec,
+    Manifest,
+)
 from cxr_triage.inference.session import Outputs, Session
 from cxr_triage.settings import PREFIX, Device, Settings
 from cxr_triage.triage import wording
@@ -18,6 +26,7 @@ from cxr_triage.triage.findings import (
     LEAST_OUTLINED,
     Finding,
     Involvement,
+    Map,
     Side,
     finding_probabilities,
     image_side,
@@ -209,11 +218,9 @@ class Pipeline:
                 if heat is None:
                     yield finding
                     continue
-                sided = spec.sided and (spec.map != "lesions" or involvement.total >= LEAST_OUTLINED)
-                side = image_side(heat, look.outputs["lungs"])
-                side = _OTHER_SIDE[side] if look.film.side_on_right == "L" else side
+                side = _side(spec, heat, look, involvement)
                 whole = over_whole(heat[None], look.crop, look.film.pixels.shape)[0]
-                yield replace(finding, side=side if sided else None, map=whole * np.float32(probability))
+                yield replace(finding, side=side, map=whole * np.float32(probability))
 
     def _warn(self, look: _Look) -> Iterator[wording.FilmWarning]:
         if "framing" in look.outputs:
@@ -273,6 +280,16 @@ def _involvement(look: _Look) -> Involvement:
     if look.film.side_on_right == "L":
         return replace(seen, left=seen.right, right=seen.left, sides="patient")
     return replace(seen, sides="patient") if look.film.side_on_right == "R" else seen
+
+
+def _side(spec: FindingSpec, heat: Map, look: _Look, involvement: Involvement) -> Side | None:
+    """Name a finding's side in the terms of `involvement`, if its map is good evidence of one."""
+    side = image_side(heat, look.outputs["lungs"])
+    # An activation map is spread out when the model is unsure, so only an outline can show both sides.
+    is_clear = involvement.total >= LEAST_OUTLINED if spec.map == "lesions" else side != "both"
+    if not (spec.sided and is_clear):
+        return None
+    return _OTHER_SIDE[side] if look.film.side_on_right == "L" else side
 
 
 def _check_distinct(names: list[str]) -> None:

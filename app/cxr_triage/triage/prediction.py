@@ -54,7 +54,7 @@ class PredictedFinding(BaseModel):
     )
     side: Side | None = Field(
         default=None,
-        description="Where a finding that is present lies. `involvement.sides` says whose side that is.",
+        description="Where a finding lies, if that is clear. `involvement.sides` says whose side it is.",
         examples=["right"],
     )
     map: list[list[float]] | None = Field(

@@ -53,6 +53,7 @@ _SPECS = (
         code=Code(value="36118008", scheme="SCT", meaning="Pneumothorax"),
         threshold=0.5,
         stat_from=0.9,
+        sided=False,  # Its map lies on the wrong side too often to name one.
     ),
 )
 
