@@ -51,6 +51,7 @@ class Candidate:
 
     def start(self) -> None:
         """Begin to assess the films that are offered."""
+        log.info("Comparing a candidate model", extra={"model": self.name})
         self._thread.start()
 
     def stop(self) -> None:
