@@ -247,7 +247,8 @@ def test_verdicts_calibrate_with_no_films(bundle):
     verdicts = [
         SimpleNamespace(
             group=str(index),
-            features=film.outputs.get("features"),
+            station="ER",
+            features=film.outputs.get("features", np.zeros(4)),
             involved=film.involved,
             probabilities=film.findings,
             can_be_routine=True,

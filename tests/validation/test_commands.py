@@ -180,7 +180,8 @@ def test_readers_verdicts_calibrate_a_model_with_no_films(client, ward, alarmist
     for number in range(20):
         for label, is_sick in (("Lung Opacity", True), ("Normal", False)):
             pixels = decode((ward / label / f"{number}.png").read_bytes()).pixels
-            stow(client, film(pixels, PatientID=f"{label}-{number}")).raise_for_status()
+            station = "ER" if number % 4 else "ICU"
+            stow(client, film(pixels, PatientID=f"{label}-{number}", StationName=station)).raise_for_status()
             (study,) = listed(client)
             names = [spec.name for spec in client.app.state.services.pipeline.findings]
             findings = dict.fromkeys([*names, "other"], False) | {"opacity": is_sick}
@@ -193,6 +194,15 @@ def test_readers_verdicts_calibrate_a_model_with_no_films(client, ward, alarmist
     records = [Record(ward / label / "24.png", "", "") for label in ("Lung Opacity", "Normal")]
     scored = Scorer(Bundle.open(tmp_path / "out")).score(records)
     assert [each.priority for each in scored] == ["urgent", "routine"]
+
+    evaluation = tmp_path / "evaluation"
+    result = run("evaluate", ward, "--model", tmp_path / "out", "--copies", 0, "--out", evaluation)
+    assert result.exit_code == 0, result.output
+    assert figures_in(evaluation)["left_out"] == 40
+
+    again = ("calibrate", "--from-verdicts", "--model", alarmist.folder, "--out", tmp_path / "again")
+    assert "on 30 films of the readers' verdicts, only er" in run(*again, "--only", "ER").output
+    assert run(*again, "--split", "val").exit_code == 2
 
 
 def test_two_models_are_compared_on_the_films_that_neither_has_seen(ward, calibrated, alarmist, tmp_path):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cxr_triage.cli import catalog
-from cxr_triage.errors import file_errors
+from cxr_triage.errors import SetupError, file_errors
 
 if TYPE_CHECKING:
     from cxr_triage.inference.bundle import Bundle
@@ -67,6 +67,9 @@ def calibrate(
 
     if (data is not None) == from_verdicts:
         raise typer.BadParameter("give either labelled films or --from-verdicts", param_hint="DATA")
+    if from_verdicts and (splits or collections or columns or labels or films or sheet):
+        message = "verdicts come from no list. Only --only and --without choose among them, by station"
+        raise typer.BadParameter(message, param_hint="--from-verdicts")
     aims = Aims(sensitivity, max_flagged, dict(map(_offset, offsets or ())))
     settings = Settings.load()
     base = choose_bundle(model, settings)
@@ -76,7 +79,15 @@ def calibrate(
         check_destination(out, manifest.name, version, overwrite=overwrite)
     if data is None:
         scored = _verdicts(base)
-        words = "the readers' verdicts"
+        records, words = choose_films(
+            [film.record for film in scored],
+            "the readers' verdicts",
+            splits=(),
+            only=only or (),
+            without=without or (),
+        )
+        chosen = set(records)
+        scored = [film for film in scored if film.record in chosen]
     else:
         options = catalog.sheet_options(columns, labels, films, encoding, sheet, bundles=[base])
         listed = read_catalog(data, make_splits=False, options=options)
@@ -169,7 +180,11 @@ def _verdicts(base: "Bundle") -> list["ScoredFilm"]:
     from cxr_triage.validation.monitoring.verdicts import load_verdicts
 
     with open_record() as engine:
-        return films_of_verdicts(load_verdicts(engine, base), base)
+        verdicts = load_verdicts(engine, base)
+    if not verdicts:
+        cause = f"No study that the encoder of {base.manifest.name} assessed has a reader's verdict yet"
+        raise SetupError("no_films", f"{cause}. Readers give one by agreeing, or by saying what was there.")
+    return films_of_verdicts(verdicts, base)
 
 
 def _offset(text: str) -> tuple[str, float]:

@@ -31,19 +31,20 @@ def choose_bundle(model: str | None, settings: Settings) -> Bundle:
 
 def choose_films(
     records: Sequence[Record],
-    source: Path,
+    source: Path | str,
     *,
     splits: Sequence[str],
     collections: Sequence[str] = (),
     only: Sequence[str] = (),
     without: Sequence[str] = (),
 ) -> tuple[list[Record], str]:
-    """Return the selected films, and which they are in words."""
+    """Return the selected films, and which they are in words. `source` is their list, or words for it."""
     splits = () if ALL in map(str.casefold, splits) else splits
     chosen = select(records, splits=splits, collections=collections, only=only, without=without)
     limits = {"split": splits, "collection": collections, "only": only, "without": without}
     words = [f"{kind} {' and '.join(sorted(names)).casefold()}" for kind, names in limits.items() if names]
-    return chosen, ", ".join([source.resolve().name, *words])
+    name = source.resolve().name if isinstance(source, Path) else source
+    return chosen, ", ".join([name, *words])
 
 
 def check_labels(records: Sequence[Record], manifests: Sequence[Manifest]) -> None:

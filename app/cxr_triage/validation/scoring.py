@@ -18,7 +18,7 @@ from cxr_triage.triage.priority import Priority, decide, prioritise
 from cxr_triage.triage.wording import MIRRORED
 from cxr_triage.validation.catalog import Record
 from cxr_triage.validation.catalog.pixels import on_all_cores, read_file, read_mask
-from cxr_triage.validation.seen import Digests, digests_of
+from cxr_triage.validation.seen import Digests, digest_features, digests_of
 
 Alteration = Callable[[Grey], Grey]
 
@@ -147,13 +147,16 @@ class Scorer:
             digests = digests_of(content, film.pixels if film else None)
             return ScoredFilm(record, refusal=error.code, outline=_outline(record, None), digests=digests)
         outputs = assessment.outputs
+        digests = digests_of(content, film.pixels)
+        if "features" in outputs:
+            digests |= digest_features(outputs["features"])
         scored = ScoredFilm(
             record,
             outputs={name: outputs[name].copy() for name in ("logits", "features") if name in outputs},
             involved=assessment.involvement.total,
             warnings=tuple(warning.code for warning in assessment.warnings),
             outline=None if alter else _outline(record, assessment.heatmap),
-            digests=digests_of(content, film.pixels),
+            digests=digests,
         )
         return scored.under(self.bundle)
 

@@ -17,7 +17,7 @@ from cxr_triage.validation.catalog.pixels import on_all_cores, read_file
 SEEN = "seen.npz"
 
 _DIGEST_BYTES = 5
-"""Against 20,000 remembered films, a new film is mistaken for one of them about once in ten million."""
+"""Against 20,000 remembered films, a new film is mistaken for one of them about once in six million."""
 
 Digests = frozenset[int]
 
@@ -28,7 +28,19 @@ def digests_of(content: bytes, pixels: Grey | None) -> Digests:
     The second outlasts a new header or another lossless format, and the first a change in the decoder.
     """
     parts = [content] if pixels is None else [content, np.ascontiguousarray(pixels).tobytes()]
-    return frozenset(int.from_bytes(hashlib.sha256(part).digest()[:_DIGEST_BYTES]) for part in parts)
+    return frozenset(map(_digest, parts))
+
+
+def digest_features(features: np.ndarray) -> Digests:
+    """Return the digest of an encoder's features, at the precision at which monitoring keeps them.
+
+    They are all that a reader's verdict has of its film, so a bundle remembers such a film by them.
+    """
+    return frozenset({_digest(features.astype(np.float16).tobytes())})
+
+
+def _digest(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:_DIGEST_BYTES])
 
 
 def digest_files(paths: Sequence[Path]) -> Digests:

@@ -21,7 +21,7 @@ from cxr_triage.validation.catalog.labels import ABNORMAL
 from cxr_triage.validation.evaluation.summary import Summary
 from cxr_triage.validation.publishing import publish
 from cxr_triage.validation.scoring import ScoredFilm, assessed
-from cxr_triage.validation.seen import SeenFilms, union
+from cxr_triage.validation.seen import SeenFilms, digest_features, union
 from cxr_triage.validation.statistics import Z, proportion
 
 if TYPE_CHECKING:
@@ -61,18 +61,23 @@ def usable_films(
 
 
 def films_of_verdicts(verdicts: Sequence["Verdict"], base: Bundle) -> list[ScoredFilm]:
-    """Turn readers' verdicts into scored films, which have no files."""
+    """Turn readers' verdicts into scored films, which have no files. Their station is their site."""
     films = []
     for number, verdict in enumerate(verdicts):
         label = ABNORMAL if verdict.abnormal else NORMAL
-        record = Record(Path(str(number)), label, "", group=verdict.group, findings=verdict.findings)
+        site = verdict.station
+        record = Record(
+            Path(str(number)), label, "", site=site, group=verdict.group, findings=verdict.findings
+        )
         outputs = {"features": verdict.features}
         if base.manifest.format == 1:
             outputs["logits"] = _logits_for(verdict.probabilities[OPACITY], base.manifest)
         warnings = () if verdict.can_be_routine else ("warned",)
-        films.append(
-            ScoredFilm(record, outputs=outputs, involved=verdict.involved, warnings=warnings).under(base)
+        digests = digest_features(verdict.features)
+        film = ScoredFilm(
+            record, outputs=outputs, involved=verdict.involved, warnings=warnings, digests=digests
         )
+        films.append(film.under(base))
     return films
 
 

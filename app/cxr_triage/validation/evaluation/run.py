@@ -50,9 +50,12 @@ def evaluate_bundle(
     out.mkdir(parents=True, exist_ok=True)
     scorer = Scorer(bundle, device=options.device)
     scored = scorer.score(records)
+    others = Scorer(options.against, device=options.device).score(records) if options.against else scored
 
     memories = [SeenFilms.of(each) for each in bundles]
-    seen = [any(memory.holds(film.digests) for memory in memories) for film in scored]
+    # A bundle may remember a film by its own encoder's features alone.
+    digests = [film.digests | again.digests for film, again in zip(scored, others, strict=True)]
+    seen = [any(memory.holds(film) for memory in memories) for film in digests]
     kept = [options.include_seen or not was_seen for was_seen in seen]
     films = list(compress(scored, kept))
     seen = list(compress(seen, kept))
@@ -65,7 +68,7 @@ def evaluate_bundle(
     summary.seen = sum(seen) if any(seen) or all(memories) else None
     models = {"": films}
     if other := options.against:
-        others = Scorer(other, device=options.device).score([film.record for film in films])
+        others = list(compress(others, kept))
         models["against_"] = others
         summary.comparison = Comparison(
             model=other.manifest.name,
