@@ -52,7 +52,7 @@ def decide(spec: FindingSpec, probability: float, involved: float, thresholds: T
         is_stat |= probability >= min(spec.threshold, _LIKELY) and involved >= thresholds.stat_from
         present |= thresholds.routine_below is not None and urgency >= thresholds.routine_below
     else:
-        can_be_stat = spec.stat_from is not None or spec.priority == Priority.STAT
+        can_be_stat = spec.stat_from is not None or Priority(spec.priority) is Priority.STAT
         urgency = probability if can_be_stat else probability / 2
     if not spec.raises_priority:
         return Decision(present or is_stat, Priority.ROUTINE, 0.0)

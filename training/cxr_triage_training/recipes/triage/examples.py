@@ -205,13 +205,14 @@ def _load(record: Record) -> _Annotated:
     side = min(max(whole.shape), _LARGEST_SIDE) // 4 * 4
 
     def fitted(mask: Grey) -> Grey:
-        return preprocess(cv2.resize(mask, whole.shape[::-1], interpolation=cv2.INTER_AREA), side, crop)
+        like_film = np.asarray(cv2.resize(mask, whole.shape[::-1], interpolation=cv2.INTER_AREA))
+        return preprocess(like_film, side, crop)
 
     lungs, lesions = (fitted(read_mask(path)) if path else None for path in (record.lungs, record.lesions))
     regions: dict[str, Grey] = {}
     for finding, x, y, width, height in record.boxes:
-        corners = (np.array([[x, y], [x + width, y + height]]) * side).astype(int).tolist()
-        cv2.rectangle(regions.setdefault(finding, np.zeros((side, side), np.uint8)), *corners, 255, -1)
+        start, end = (np.array([[x, y], [x + width, y + height]]) * side).astype(int).tolist()
+        cv2.rectangle(regions.setdefault(finding, np.zeros((side, side), np.uint8)), start, end, 255, -1)
     regions = {finding: fitted(mask) for finding, mask in regions.items()}
     lungs, lesions = (mask if mask is not None and mask.any() else None for mask in (lungs, lesions))
     if lesions is not None:
@@ -271,7 +272,7 @@ def _reframe(mask: Grey | None, frame: Frame, shape: tuple[int, ...]) -> Grey:
 
 
 def _cells(masks: Sequence[Grey], cells: int) -> Floats:
-    return np.stack([square(mask, cells) for mask in masks]).astype(np.float32) / 255
+    return (np.stack([square(mask, cells) for mask in masks]) / 255).astype(np.float32)
 
 
 def _sides(lungs: Grey | None, frame: Frame, shape: tuple[int, ...]) -> list[Grey]:
