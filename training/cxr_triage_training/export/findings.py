@@ -28,8 +28,10 @@ _SENSITIVITY = 0.95
 """This share of films with an opacity is to be flagged."""
 _SPECIFICITY = 0.975
 """Each other finding leaves this share of normal films alone, since its false alarms add to opacity's."""
-_STAT_SPECIFICITY = 0.99
-"""This share of the films without a finding is not made stat by it."""
+_SICK_SPECIFICITY = 0.9
+"""It also leaves alone this share of all the films that are not known to show it, sick ones included."""
+_STAT_SPECIFICITY = 0.995
+"""This share of those films is not made stat by it."""
 _NOT_LOOKED_FOR = ("misplaced tubes or lines", "fractures", "nodules")
 
 _SPECS = (
@@ -103,9 +105,11 @@ def _fit_finding(spec: FindingSpec, films: Sequence[ScoredFilm], notes: list[str
     if spec.name == OPACITY and len(positive) >= films_needed(_SENSITIVITY):
         update["threshold"] = reached_by(_SENSITIVITY, positive)
     elif spec.name != OPACITY and len(normal) >= films_needed(_SPECIFICITY):
-        update["threshold"] = reached_by(_SPECIFICITY, normal, -1)
+        others = [film for film in films if not film.record.shows(spec.name)]
+        limits = reached_by(_SPECIFICITY, normal, -1), reached_by(_SICK_SPECIFICITY, others, -1)
+        update["threshold"] = max(limits)
         if spec.stat_from:
-            update["stat_from"] = max(reached_by(_STAT_SPECIFICITY, negative, -1), 0.5)
+            update["stat_from"] = max(reached_by(_STAT_SPECIFICITY, others, -1), 0.5)
     else:
         notes.append(f"There are too few val films to fit the threshold of {spec.name}.")
     if auc and auc.value < LEAST_AUC:
