@@ -95,6 +95,15 @@ def test_a_study_is_normal_only_if_no_finding_is_left_open(engine, agrees, findi
     assert (errors.missed.total, errors.normal_flagged.total) == (abnormal, normal)
 
 
+def test_agreeing_with_several_findings_confirms_none_by_name(engine):
+    summary = summary_of(
+        engine, film("a", "urgent", "opacity", "effusion"), reading("a"), candidate("a", "routine")
+    )
+    assert summary.total.errors.missed_findings == {}
+    assert fraction(summary.total.errors.missed) == (0, 1)
+    assert fraction(summary.candidates[0].candidate.missed_and_routine) == (1, 1)
+
+
 def test_a_verdict_is_not_held_against_a_film_that_came_after_it(engine):
     later = film("a", "stat", "opacity", film="a/2")
     errors = summary_of(engine, film("a"), reading("a", False, {"opacity": True}), later).total.errors

@@ -80,7 +80,9 @@ def test_readers_may_look_and_only_operators_may_reset(make_client):
     assert statuses("of-an-operator") == ({200}, 404)
 
 
-@pytest.mark.parametrize(("name", "text"), [("report.html", "<svg"), ("counts.CSV", "week,station,model")])
+@pytest.mark.parametrize(
+    ("name", "text"), [("report.html", "<svg"), ("counts.CSV", '"week","station","model"')]
+)
 def test_the_command_writes_either_file(record, tmp_path, name, text):
     arguments = ["monitoring", str(tmp_path / name), "--until", "2024-01-14", "--station", FORMULA]
     done = CliRunner().invoke(cli, arguments, env={"CXR_TRIAGE_DATA_DIR": str(tmp_path / "data")})

@@ -104,7 +104,7 @@ class History:
 
     @property
     def truth(self) -> dict[str, bool] | None:
-        """What was there by the reader's verdict, if that is known. To agree confirms the findings shown."""
+        """What was there by the reader's verdict, if that is known. To agree accepts the findings shown."""
         if not (self.reading and self.judged):
             return None
         stated = self.reading.findings or {}
@@ -115,6 +115,20 @@ class History:
             return answer | stated
         # To deny only some of the findings does not say whether the study is normal.
         return stated if any(stated.values()) or stated.keys() >= answer.keys() else None
+
+    @property
+    def confirmed(self) -> dict[str, bool]:
+        """The part of `truth` that the reader can be held to, finding by finding.
+
+        A reader who agrees that a study is urgent may not have weighed each finding. So mere agreement
+        confirms a lone finding, or that there is none.
+        """
+        truth = self.truth or {}
+        present = [name for name, is_present in truth.items() if is_present]
+        if not present:
+            return truth
+        stated = self.reading.findings if self.reading else None
+        return ({present[0]: True} if len(present) == 1 else {}) | (stated or {})
 
 
 def count_study(entries: Iterable[Entry]) -> dict[Cell, Counts]:
@@ -154,32 +168,33 @@ def _reading_keys(history: History, reading: ReadingEntry) -> Iterator[str]:
         yield "agreed" if reading.agrees else "disagreed"
         if not reading.agrees and judged[0].result.priority is Priority.ROUTINE:
             yield "disagreed_routine"
-    truth = history.truth
-    if truth is None:
+    if history.truth is None:
         return
-    live = list(_verdict_keys([film.result for film in judged], truth))
+    live = list(_verdict_keys([film.result for film in judged], history))
     yield from (key("verdict", name) for name in live)
     candidates = [history.candidates[film.film] for film in judged if film.film in history.candidates]
     # The two models are compared only on studies of which both saw every film.
     if len(candidates) == len(judged) and len({result.model for result in candidates}) == 1:
         model = candidates[0].model
         yield from (key("candidate", model, "live", name) for name in live)
-        yield from (key("candidate", model, "own", name) for name in _verdict_keys(candidates, truth))
+        yield from (key("candidate", model, "own", name) for name in _verdict_keys(candidates, history))
 
 
-def _verdict_keys(results: Sequence[Result], truth: Mapping[str, bool]) -> Iterator[str]:
+def _verdict_keys(results: Sequence[Result], history: History) -> Iterator[str]:
     """Yield how one model's results for a study's films stand against what was there."""
     routine = all(result.priority is Priority.ROUTINE for result in results)
-    there = {name for name, present in truth.items() if present}
-    missed = there - _shown(results)
+    abnormal = any((history.truth or {}).values())
+    there = {name for name, present in history.confirmed.items() if present}
+    shown = _shown(results)
+    missed = there - shown
     yield from (key("there", name) for name in there)
     yield from (key("missed", name) for name in missed)
-    yield "abnormal" if there else "normal"
-    if missed:
+    yield "abnormal" if abnormal else "normal"
+    if missed or (abnormal and not shown):
         yield "with_miss"
-    if missed and routine:
-        yield "routine_with_miss"
-    if not there and not routine:
+        if routine:
+            yield "routine_with_miss"
+    if not abnormal and not routine:
         yield "normal_flagged"
 
 

@@ -76,20 +76,8 @@ def _verdict(history: History, kept: dict[str, bytes], bundle: Bundle) -> Verdic
         involved=film.result.involved or 0,
         can_be_routine=set(film.result.warnings) <= {MIRRORED.code},
         abnormal=any(truth.values()),
-        findings=_implied(truth) | (history.reading.findings or {}),
+        findings=history.confirmed,
         group=history.reading.patient or film.study,
         station=film.station,
         features=vector,
     )
-
-
-def _implied(shown: dict[str, bool]) -> dict[str, bool]:
-    """Return the labels that mere agreement gives, which are fewer than the findings that were shown.
-
-    A reader who agrees that a study is urgent may not have weighed each finding. So it confirms a lone
-    finding, or that there is none.
-    """
-    present = [name for name, is_present in shown.items() if is_present]
-    if not present:
-        return shown
-    return {present[0]: True} if len(present) == 1 else {}
