@@ -26,7 +26,7 @@ from benchmarks.load import HOST, send
 from benchmarks.peers import ris
 from benchmarks.report import Row, Rows, check
 from benchmarks.servers import free_port, running, wait_until
-from tests import films, hospital
+from tests import films, hospital, inetd
 
 _STUDIES = 200
 _KILLS = 10
@@ -88,9 +88,15 @@ class _Site:
             "PACS_URL": f"dicom://PACS@{HOST}:{pacs_port}",
             "HL7_URL": f"mllp://{HOST}:{ris_port}",
         }
-        storescp = [_dcmtk("storescp"), "--unique-filenames", "--output-directory", str(self.pacs_folder)]
+        storescp = [
+            _dcmtk("storescp"),
+            "--inetd",
+            "--unique-filenames",
+            "--output-directory",
+            self.pacs_folder,
+        ]
         self._starters: dict[str, Callable[[], Any]] = {
-            "PACS": lambda: running([*storescp, str(pacs_port)], pacs_port),
+            "PACS": lambda: running(inetd.command(pacs_port, *storescp), pacs_port),
             "RIS": lambda: running(ris.command(self.ris_file, ris_port), ris_port),
             "service": lambda: bench.service(**variables),
         }

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 import httpx
 
+from tests import inetd
 from tests.machine import free_port, listening, need
 from tests.server import wait_for
 
@@ -99,7 +100,7 @@ class Storescp(Program):
         port = free_port()
         self._folder = folder
         self.url = f"dicom://PACS@127.0.0.1:{port}"
-        command = [dcmtk("storescp"), "-aet", "PACS", "-od", folder, *options, str(port)]
+        command = inetd.command(port, dcmtk("storescp"), "--inetd", "-aet", "PACS", "-od", folder, *options)
         super().__init__(command, port=port, log=folder.with_suffix(".log"))
 
     def files(self):
