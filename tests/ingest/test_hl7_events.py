@@ -33,7 +33,7 @@ def events(text, **variables):
 
 def test_each_kind_of_message_gives_its_event():
     assert events(order(f7=SENT)) == [OrderChanged(IDS, "A-1", NOON, "STAT", False, "PLACER", "FILLER")]
-    assert events(report(f7=SENT)) == [ReportFinalized(IDS, "A-1", NOON, "Richard Roe")]
+    assert events(report(f7=SENT)) == [ReportFinalized(IDS, "A-1", NOON, "Richard Roe", NOON)]
     assert events(update(f7=SENT)) == [PatientUpdated(IDS, NOON, name="Doe^Janet")]
     [merge] = events(update(merged="TEMP-9"))
     assert merge.patient_ids == IDS
@@ -152,6 +152,32 @@ def test_a_time_without_a_zone_is_this_machines(monkeypatch):
         [event] = events(report(f7="20260701210000"))
     time.tzset()
     assert event.at == NOON
+
+
+@pytest.mark.parametrize(
+    ("sent", "signed", "at", "is_guessed"),
+    [
+        ("20260701180000", "20260701173000", "17:30", False),
+        ("20260702030000", "20260702023000", "17:30", True),
+        ("20260701140000", "20260701133000", "13:30", True),
+        ("20260702030000", "20260702023000+0900", "17:30", False),
+    ],
+)
+def test_a_report_says_if_its_zone_is_a_guess_and_keeps_its_age(monkeypatch, sent, signed, at, is_guessed):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "UTC")
+        time.tzset()
+        [event] = events(report(at=signed, f7=sent))
+    time.tzset()
+    assert (f"{event.at:%H:%M}", event.zone_is_guessed) == (at, is_guessed)
+    assert f"{event.stated_at:%Y%m%d%H%M%S}" == signed[:14]
+
+
+@pytest.mark.parametrize("hour", [0, 1])
+def test_the_hour_that_comes_twice_in_autumn_keeps_its_messages_in_order(hour):
+    now = datetime(2026, 10, 25, hour, 30, tzinfo=UTC)
+    sent = Message.parse(order(f7="20261025023000").encode())
+    assert events_of(sent, ListenerSettings(hl7_time_zone="Europe/Paris"), now)[0].at == now
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from cxr_triage.worklist.events import (
     MarkedUnread,
     OrderChanged,
     PatientUpdated,
+    ReportFinalized,
 )
 from cxr_triage.worklist.header import PatientId
 from cxr_triage.worklist.listing import Listing
@@ -46,6 +47,7 @@ class Hospital(RuleBasedStateMachine):
         self.unseen = set()  # The stat films that have come since their study was last read.
         self.told = {}  # What the destinations hold, by kind, study and film.
         self.message_ids = set()
+        self.reports = []  # Each final report, and the films that were there when it was signed.
 
     def listed(self):
         with self.ward.engine.connect() as connection:
@@ -80,6 +82,8 @@ class Hospital(RuleBasedStateMachine):
         self.ward.repository.apply(event)
         if self.films.get(uid, ())[:2] != (place, kind):
             self.unseen = self.unseen | {uid} if kind == "stat" else self.unseen - {uid}
+            for _, seen in self.reports:
+                seen.discard(uid)
         self.films[uid] = (place, kind, event)
 
     @precondition(lambda self: self.films)
@@ -112,6 +116,21 @@ class Hospital(RuleBasedStateMachine):
             OrderChanged((PatientId(id=patient),), study_uid, self.ward.now(), priority)
         )
 
+    @precondition(lambda self: self.films)
+    @rule(data=st.data())
+    def sign_report(self, data):
+        study_uid, patient = place = data.draw(st.sampled_from(sorted(self.listed())))
+        seen = {uid for uid, (where, _, _) in self.films.items() if where == place}
+        self.reports.append((ReportFinalized((PatientId(id=patient),), study_uid, self.ward.now()), seen))
+        self.ward.wait(minutes=2)
+
+    @precondition(lambda self: self.reports)
+    @rule(data=st.data())
+    def deliver_report_late_or_again(self, data):
+        report, seen = data.draw(st.sampled_from(self.reports))
+        self.ward.repository.apply(report)
+        self.unseen -= seen
+
     @rule(patient=PATIENTS, name=st.sampled_from("yz"))
     def rename(self, patient, name):
         self.ward.repository.apply(
@@ -139,18 +158,12 @@ class Hospital(RuleBasedStateMachine):
             assert row.patient_conflict == any(other[0] == place[0] and other != place for other in listed)
 
     @invariant()
-    def a_stat_film_is_unread_until_it_is_seen_and_its_patient_is_counted_as_stat(self):
+    def a_stat_film_is_unread_until_it_is_seen_and_its_study_is_counted_as_stat(self):
         listed = self.listed()
         assert all(listed[self.films[uid][0]].read_at is None for uid in self.unseen)
-        waiting = {place: row for place, row in listed.items() if row.read_at is None and row.rank == 0}
-        for (_, patient), row in waiting.items():
-            newer = [
-                other
-                for other in listed.values()
-                if other.patient_id == patient and other.rank == 0 and other.taken_on > row.taken_on
-            ]
-            assert row.tier == 0 or (row.prior and newer)
-        assert Listing(self.ward.engine).unread()["stat"] == sum(not row.prior for row in waiting.values())
+        waiting = [row for row in listed.values() if row.read_at is None and row.rank == 0]
+        assert all(row.tier == 0 and not row.prior for row in waiting)
+        assert Listing(self.ward.engine).unread()["stat"] == len(waiting)
 
     @precondition(lambda self: self.films)
     @rule()

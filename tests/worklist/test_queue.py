@@ -66,6 +66,8 @@ def test_a_study_has_the_priority_of_its_most_urgent_frontal_film_in_any_order(w
             triage = ward.admit(str(order), *order).triage
             assert (triage.priority, triage.cause) == expected, order
     assert ward.admit("both views twice", "raw", "raw", "routine", "lateral").triage.priority == "routine"
+    ward.admit("second frontal", "raw", "raw", view_position="AP")
+    assert ward.admit("second frontal", "routine", "lateral").triage.priority == "not_assessed"
 
 
 def test_a_header_raises_the_priority_and_no_other_header_lowers_it(ward):
@@ -106,7 +108,7 @@ def test_an_old_date_alone_demotes_nothing(ward):
     ("old", "new", "is_prior"),
     [
         ("urgent", "routine", True),
-        ("stat", "stat", True),
+        ("stat", "stat", False),
         ("stat", "routine", False),
         ("urgent", "dose report", False),
     ],
@@ -141,7 +143,7 @@ def test_a_new_picture_makes_a_prior_current_once_the_newer_study_has_been_read(
     ward.read(ward.admit("new", "stat", patient_id="A", taken_on=TODAY))
 
     assert ward.admit("old", "routine", **old).prior
-    assert not ward.admit("old", "stat", **old).prior
+    assert not ward.admit("old", "urgent", **old).prior
 
 
 def test_an_operator_may_ask_for_priors_by_date_and_take_that_back(database_url):

@@ -1,6 +1,6 @@
 """Orders, final reports, and corrections and merges of patients."""
 
-from datetime import date, timedelta
+from datetime import UTC, date, timedelta, timezone
 
 import pytest
 
@@ -89,6 +89,81 @@ def test_a_report_does_not_cover_a_sick_film_that_it_cannot_have_seen(ward):
     ward.admit("stat", "stat", **FILM)
 
     assert ward.names() == ["stat", "added to", "taken since"]
+
+
+@pytest.mark.parametrize(
+    "before", [{"kind": "routine"}, {"patient_id": "B"}, {"accession_number": "A-0"}], ids=str
+)
+@pytest.mark.parametrize("report_comes_first", [False, True])
+def test_a_report_does_not_cover_a_film_that_was_corrected_since(tmp_path, before, report_comes_first):
+    ward = Ward(data_dir=tmp_path)
+    film = FILM | {"sop_instance_uid": "1"}
+    wrong = {"kind": "urgent"} | film | before
+    ward.admit("a", wrong.pop("kind"), **wrong)
+    report = ReportFinalized(ANN, "A-1", now() + timedelta(minutes=30))
+    ward.wait(hours=1)
+    if report_comes_first:
+        ward.repository.apply(report)
+    ward.admit("a", "urgent", **film)
+    ward.repository.apply(report)
+    assert ward.names() == ["a"]
+
+    ward.repository.apply(ReportFinalized(ANN, "A-1", ward.now()))
+    assert ward.names() == []
+
+
+@pytest.mark.parametrize("hours", [-5, 9])
+def test_a_report_in_a_misread_zone_covers_its_own_films_and_no_later_one(tmp_path, hours):
+    ward = Ward(data_dir=tmp_path)
+
+    def hospital_clock():
+        return ward.now() + timedelta(hours=hours)
+
+    def take(name, kind):
+        taken_at = hospital_clock()
+        ward.admit(name, kind, taken_on=taken_at.date(), taken_time=f"{taken_at:%H%M%S}", **FILM)
+        ward.wait(minutes=10)
+
+    def deliver(stated_at):
+        at = min(stated_at, ward.now())
+        ward.repository.apply(ReportFinalized(ANN, "A-1", at, stated_at=stated_at, zone_is_guessed=True))
+
+    for name in ("reported", "added before", "added after"):
+        take(name, "urgent")
+    signed_at = hospital_clock()
+    ward.wait(minutes=10)
+    take("added before", "stat")
+    deliver(signed_at)
+    take("added after", "stat")
+    deliver(signed_at)
+
+    assert ward.names() == ["added before", "added after"]
+
+
+def test_a_film_s_time_is_read_in_the_zone_of_its_report(ward):
+    signed_at = (now() - timedelta(hours=1)).astimezone(timezone(timedelta(hours=-8)))
+    ward.repository.apply(ReportFinalized(ANN, "A-1", signed_at.astimezone(UTC), stated_at=signed_at))
+    for name, minutes in (("before", -20), ("after", 20)):
+        taken_at = signed_at + timedelta(minutes=minutes)
+        ward.admit(name, "urgent", taken_on=taken_at.date(), taken_time=f"{taken_at:%H%M%S}", **FILM)
+
+    assert ward.names() == ["after"]
+
+
+def test_a_study_whose_order_awaits_its_report_is_no_prior(ward):
+    ward.admit("yesterday", "routine", patient_id="A", taken_on=date.today() - timedelta(days=1))
+    study = ward.admit("wrong clock", "urgent", taken_on=date(2000, 1, 1), **FILM)
+    ward.repository.apply(order("ROUTINE"))
+
+    assert (bool(study.prior), ward.names()) == (True, ["wrong clock", "yesterday"])
+
+
+def test_a_film_that_is_rejected_and_sent_again_under_its_real_name_is_listed(ward):
+    ward.admit("Trauma^Alpha", "stat", study_uid="1.2", sop_instance_uid="1", **FILM)
+    ward.reject("Trauma^Alpha", "1", study_uid="1.2", **FILM)
+    ward.admit("Doe^Ann", "stat", study_uid="1.2", sop_instance_uid="1", **FILM)
+
+    assert ward.names() == ["Doe^Ann"]
 
 
 def test_a_patient_update_replaces_the_results_and_outlasts_the_old_header(ward):

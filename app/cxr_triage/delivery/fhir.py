@@ -245,7 +245,7 @@ def _concept(*codes: Code) -> Json:
 
 def _taken_at(header: InstanceHeader) -> str:
     """FHIR allows no time without its zone, so a film that names no zone gives only its day."""
-    taken_at = terms.time_of_film(header)
+    taken_at = header.taken_at
     if taken_at and taken_at.tzinfo and header.taken_time:
         return taken_at.isoformat(timespec="seconds")
     return str(header.taken_on or "")

@@ -4,15 +4,12 @@ docs/conformance.md lists the private codes. They stand where the standard schem
 """
 
 import hashlib
-from datetime import datetime, timedelta, tzinfo
+from datetime import datetime, timedelta
 from importlib.metadata import version
-
-from pydicom.valuerep import TM
 
 from cxr_triage.inference.manifest import NORMAL, PRIVATE_SCHEME, Code
 from cxr_triage.triage.priority import Priority
 from cxr_triage.triage.wording import in_words
-from cxr_triage.worklist.header import InstanceHeader
 from cxr_triage.worklist.message import MANUFACTURER, Action, OutboxMessage
 from cxr_triage.worklist.outcome import StoredAssessment, StoredFinding
 
@@ -136,25 +133,14 @@ def algorithm(message: OutboxMessage) -> tuple[str, str]:
     return f"{MANUFACTURER} {model.name}", model.version
 
 
-def time_of_film(header: InstanceHeader) -> datetime | None:
-    """Return when a film was taken. The time has a zone only if the film names one."""
-    if header.taken_on is None:
-        return None
-    return datetime.combine(header.taken_on, TM(header.taken_time or "00"), _zone_of(header))
-
-
 def time_of_result(message: OutboxMessage) -> datetime:
     """Return when the result was made, in whole seconds and in the film's zone or else this machine's.
 
     It is never before the film's own time, although the scanner's clock may run ahead.
     """
-    made_at = message.created_at.astimezone(_zone_of(message.header)).replace(microsecond=0)
-    taken_at = time_of_film(message.header)
+    made_at = message.created_at.astimezone(message.header.zone).replace(microsecond=0)
+    taken_at = message.header.taken_at
     if taken_at is None:
         return made_at
     rounded_up = taken_at.replace(microsecond=0) + timedelta(seconds=bool(taken_at.microsecond))
     return max(made_at, rounded_up.replace(tzinfo=made_at.tzinfo))
-
-
-def _zone_of(header: InstanceHeader) -> tzinfo | None:
-    return datetime.strptime(header.utc_offset, "%z").tzinfo if header.utc_offset else None

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, tzinfo
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from typing import Literal
 
 from cxr_triage.ingest.hl7_message import APPLICATION, NULL, ErrorCode, Field, Message, MessageError, Segment
@@ -39,6 +39,9 @@ _SEXES = {"F": "F", "M": "M", "O": "O", "A": "O", "N": "O", "U": "", NULL: ""}
 _NOT_IN_A_NAME = re.compile(r"[\^=\\\x00-\x1f]")
 _MAX_TEXT = 256
 _MAX_PATIENT_IDS = 32
+_FRESH = timedelta(minutes=5)
+"""If a message seems to have been sent within this time of now, its zone has been read rightly."""
+_FARTHEST_ZONE = timedelta(hours=14)
 
 
 def events_of(message: Message, settings: ListenerSettings, now: datetime) -> list[RisEvent]:
@@ -63,22 +66,42 @@ def events_of(message: Message, settings: ListenerSettings, now: datetime) -> li
 
 @dataclass(frozen=True)
 class _Clock:
-    """The times of one message, in UTC. None is later than now, or it would outrank messages yet to come."""
+    """The times of one message."""
 
+    stated_at: datetime
+    """MSH-7, in the sender's zone."""
     sent_at: datetime
-    zone: tzinfo | None
+    """The same in UTC. It is never later than now, or the message would outrank those yet to come."""
     now: datetime
+    zone: tzinfo | None
+    zone_is_guessed: bool
 
     @classmethod
     def of(cls, header: Segment, settings: ListenerSettings, now: datetime) -> "_Clock":
         zone: tzinfo | None = settings.hl7_time_zone
-        sent_at = header.time(7, zone)
-        if sent_at and re.search("[+-]", header.text(7)):
-            zone = sent_at.tzinfo  # An offset in MSH-7 is the default for the whole message.
-        return cls(min(sent_at or now, now).astimezone(UTC), zone, now)
+        stated_at = header.time(7, zone)
+        if stated_at is None:
+            return cls(now.astimezone(zone), now, now, zone, zone_is_guessed=zone is None)
+        # When summer time ends, an hour comes twice. A message of the second must not pass for an old one.
+        if (again := header.time(7, zone, fold=1)) and again <= now + _FRESH:
+            stated_at = again
+        if _has_offset(header, 7):
+            zone = stated_at.tzinfo  # An offset in MSH-7 is the default for the whole message.
+        is_guessed = zone is None and abs(stated_at - now) > _FRESH
+        return cls(stated_at, min(stated_at, now).astimezone(UTC), now, zone, is_guessed)
 
-    def time(self, segment: Segment, number: int) -> datetime:
-        return min(segment.time(number, self.zone) or self.sent_at, self.now).astimezone(UTC)
+    def as_stated(self, segment: Segment, number: int) -> datetime:
+        """Return a field's time as it is written, or else the message's."""
+        return segment.time(number, self.zone) or self.stated_at
+
+    def in_utc(self, stated_at: datetime, *, zone_is_guessed: bool) -> datetime:
+        """Return a time that is never after now. A message from the future shows how far a guess is out."""
+        ahead = min(self.stated_at - self.sent_at, _FARTHEST_ZONE) if zone_is_guessed else timedelta()
+        return min(stated_at.astimezone(UTC) - ahead, self.now)
+
+
+def _has_offset(segment: Segment, number: int) -> bool:
+    return bool(re.search("[+-]", segment.text(number)))
 
 
 @dataclass
@@ -188,8 +211,11 @@ def _reports(message: Message, settings: ListenerSettings, clock: _Clock) -> Ite
         # If two procedures share the accession number, the one that is not yet final may be the chest.
         if all(map(_is_final, procedures)):
             requests = [procedure.named("OBR")[0] for procedure in procedures]
-            at = max(clock.time(request, 22) for request in requests)
-            yield ReportFinalized(patient_ids, accession_number, at, _reader(requests[0]))
+            stated_at = max(clock.as_stated(request, 22) for request in requests)
+            is_guessed = clock.zone_is_guessed and not _has_offset(requests[0], 22)
+            at = clock.in_utc(stated_at, zone_is_guessed=is_guessed)
+            reader = _reader(requests[0])
+            yield ReportFinalized(patient_ids, accession_number, at, reader, stated_at, is_guessed)
 
 
 def _is_our_result(procedure: _Procedure) -> bool:

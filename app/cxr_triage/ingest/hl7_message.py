@@ -155,10 +155,11 @@ class Segment:
         """Return one value of a field's first repetition. An absent value is empty."""
         return next((field.text(component, subcomponent) for field in self.repetitions(number)), "")
 
-    def time(self, number: int, zone: tzinfo | None) -> datetime | None:
+    def time(self, number: int, zone: tzinfo | None, *, fold: int = 0) -> datetime | None:
         """Return a field's time, or None if it holds no time of day.
 
         A time without an offset is taken to be in `zone` or, if that is None, in this machine's zone.
+        `fold` is that of `datetime`.
         """
         text = self.text(number)
         if text in ("", NULL):
@@ -166,7 +167,8 @@ class Segment:
         try:
             moment, form, offset, _ = get_datetime_info(text)
             zone = datetime.strptime(offset, "%z").tzinfo if offset else zone
-            aware: datetime = moment.replace(tzinfo=zone) if zone else moment.astimezone()
+            local: datetime = moment.replace(tzinfo=zone, fold=fold)
+            aware = local if zone else local.astimezone()
         except (ValueError, OverflowError):
             cause = f"{self.name}-{number} is not a time of the form YYYYMMDDHHMMSS+ZZZZ."
             raise MessageError(ErrorCode.DATA_TYPE_ERROR, cause) from None

@@ -65,6 +65,9 @@ class ReportFinalized:
     accession_number: str
     at: datetime
     reader: str = ""
+    stated_at: datetime | None = None
+    """The report's time as it is written, in its own zone. Unlike `at`, it may lie in the future."""
+    zone_is_guessed: bool = False
 
 
 @dataclass(frozen=True)

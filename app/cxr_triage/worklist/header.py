@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable
-from datetime import date
+from datetime import date, datetime, tzinfo
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 from pydicom import Dataset
 from pydicom.multival import MultiValue
+from pydicom.valuerep import TM
 
 from cxr_triage.imaging import DicomFile, patient_age
 
@@ -151,6 +152,18 @@ class InstanceHeader(Record):
             character_set=tuple(character_set.split("\\")) if character_set else (),
             encoded={keyword: value for keyword, value in stored.items() if 0 < len(value) <= 1024},
         )
+
+    @property
+    def zone(self) -> tzinfo | None:
+        """Return the zone of the header's times, if it names one."""
+        return datetime.strptime(self.utc_offset, "%z").tzinfo if self.utc_offset else None
+
+    @property
+    def taken_at(self) -> datetime | None:
+        """Return when the film was taken. The time has a zone only if the header names one."""
+        if self.taken_on is None:
+            return None
+        return datetime.combine(self.taken_on, TM(self.taken_time or "00"), self.zone)
 
     def for_patient(self, patient: Patient) -> Self:
         """Return the header under a patient's corrected details, which the file's bytes no longer spell."""

@@ -24,13 +24,19 @@ def receive(study: Study, event: InstanceReceived, now: datetime) -> Study:
 
     earlier = study.instances.get(uid)
     if earlier is None:
-        instance = Instance(header=header, outcome=event.outcome, received_at=event.first_received_at or now)
+        instance = Instance(
+            header=header,
+            outcome=event.outcome,
+            received_at=event.first_received_at or now,
+            refiled_at=now if event.moved_from else None,
+        )
         study = _meet(study, header.patient)
     else:
         outcome = earlier.outcome if _tells_the_same(event.outcome, earlier.outcome) else event.outcome
         if header.replace(station=earlier.header.station) == earlier.header:
             header = earlier.header  # It has only come by another way.
-        instance = earlier.replace(header=header, outcome=outcome)
+        refiled_at = earlier.refiled_at if outcome.digest == earlier.outcome.digest else now
+        instance = earlier.replace(header=header, outcome=outcome, refiled_at=refiled_at)
         study = _correct(study, earlier.header, header)
     return study.replace(
         instances=study.instances | {uid: instance},
@@ -43,12 +49,10 @@ def receive(study: Study, event: InstanceReceived, now: datetime) -> Study:
 def is_rejected(study: Study, event: InstanceReceived) -> bool:
     """Say whether a rejection note covers an instance that a PACS sends again, or sends after the note.
 
-    With other pixels or another accession number it is a corrected film, and counts.
+    With other pixels, another accession number or another name it is a corrected film, and counts.
     """
-    return study.rejected.get(event.header.sop_instance_uid) in (
-        "",
-        _fingerprint(event.header, event.outcome),
-    )
+    rejected = study.rejected.get(event.header.sop_instance_uid)
+    return rejected in ("", _fingerprint(event.header, event.outcome))
 
 
 def reject(study: Study, event: InstancesRejected) -> Study:
@@ -79,6 +83,12 @@ def with_accession_number(study: Study) -> Study:
     if not numbers or study.accession_number in numbers:
         return study
     return study.replace(accession_number=numbers[-1])
+
+
+def refile(study: Study, now: datetime) -> Study:
+    """Note that a study's instances have only now come under its accession number."""
+    refiled = {uid: instance.replace(refiled_at=now) for uid, instance in study.instances.items()}
+    return study.replace(instances=refiled)
 
 
 def complete_migrated(study: Study, event: Event) -> Study:
@@ -133,7 +143,7 @@ def _sent_before_migration(study: Study, instance: Instance) -> SentResult | Non
 
 
 def _fingerprint(header: InstanceHeader, outcome: Outcome) -> str:
-    return f"{outcome.digest} {header.accession_number}"
+    return f"{outcome.digest} {header.accession_number} {header.patient.name}"
 
 
 def _tells_the_same(new: Outcome, old: Outcome) -> bool:

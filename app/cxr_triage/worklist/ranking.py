@@ -1,6 +1,5 @@
 """A study's priority and its place in the queue. These are pure functions of its state."""
 
-from collections.abc import Mapping
 from datetime import date, datetime, timedelta
 
 from cxr_triage.triage.priority import Priority
@@ -74,22 +73,18 @@ def _is_old(taken_on: date | None, received_at: datetime, days: int) -> bool:
     return taken_on is not None and (received_at.date() - taken_on).days > days
 
 
-def prior_cause(
-    study: Study, latest: Mapping[Priority, date], settings: WorklistSettings
-) -> PriorCause | None:
+def prior_cause(study: Study, latest: date | None, settings: WorklistSettings) -> PriorCause | None:
     """Say why a study is a prior, if it is one.
 
-    `latest` has the latest date among the patient's other studies of each priority. An old date proves
-    nothing alone, since clocks are wrong more often than patients come back.
+    `latest` is the latest date among the patient's other studies. An old date proves nothing alone, since
+    clocks are wrong more often than patients come back. Not even a newer study demotes a stat one.
     """
     taken_on = study.taken_on
-    is_awaited = study.order is not None and study.order.priority is not None
+    order = study.order
+    is_awaited = order is not None and (order.priority is not None or order.report is None)
     if taken_on is None or is_awaited or not was_old(study, settings):
         return None
-    newer = {priority for priority, day in latest.items() if day > taken_on}
-    if study.triage.priority is Priority.STAT:
-        newer &= {Priority.STAT}  # Only then does the patient stay at the top of the list.
-    if newer:
+    if latest and latest > taken_on and study.triage.priority is not Priority.STAT:
         return PriorCause.NEWER_STUDY
     return PriorCause.DATE if settings.prior_after_days else None
 
@@ -137,7 +132,8 @@ def _films(study: Study) -> list[Instance]:
     films = [instance for instance in others if not instance.outcome.excluded]
     # Twins seldom name each other, so they are counted. An excluded lateral is a finished picture too.
     finished = sum(1 for instance in others if instance.outcome.digest or not instance.outcome.excluded)
-    return films if films and finished >= len(raw) else films + raw
+    frontal = sum(1 for instance in raw if instance.header.view_position in ("AP", "PA"))
+    return films if films and finished >= len(raw) and len(films) >= frontal else films + raw
 
 
 def _reading_order(instance: Instance) -> tuple[int, float, datetime, str]:

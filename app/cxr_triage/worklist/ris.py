@@ -1,24 +1,29 @@
 """The steps of `rules.apply` for the RIS's orders, final reports and patient updates."""
 
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 
 from cxr_triage.triage.priority import Priority
 from cxr_triage.worklist.events import OrderChanged, PatientUpdated, ReportFinalized
 from cxr_triage.worklist.header import InstanceHeader, Patient, highest_request
-from cxr_triage.worklist.study import Order, Reading, Study
+from cxr_triage.worklist.study import FinalReport, Instance, Order, Reading, Study
 
 _UNNAMED_READER = "RIS"
-_CLOCK_SKEW = timedelta(minutes=1)
-"""HL7 often gives a time only to the minute."""
+_ONE_TRANSFER = timedelta(minutes=1)
+"""Instances that arrive within this time of a study's first were sent together."""
 
 
 def order_after(order: Order | None, event: OrderChanged | ReportFinalized) -> Order:
     """Return what is known of an order once a message about it has come."""
     order = order or Order()
     if isinstance(event, ReportFinalized):
-        if order.reported_at and event.at <= order.reported_at:
-            return order
-        return order.replace(reported_at=event.at, reported_by=event.reader or _UNNAMED_READER)
+        report = FinalReport(
+            at=event.at,
+            reader=event.reader or _UNNAMED_READER,
+            stated_at=event.stated_at or event.at.astimezone(),
+            zone_is_guessed=event.zone_is_guessed,
+        )
+        is_known = order.report is not None and report.stated_at <= order.report.stated_at
+        return order if is_known else order.replace(report=report)
     order = order.replace(
         placer_number=event.placer_number or order.placer_number,
         filler_number=event.filler_number or order.filler_number,
@@ -34,17 +39,9 @@ def order_after(order: Order | None, event: OrderChanged | ReportFinalized) -> O
 
 
 def finalize(study: Study, event: ReportFinalized) -> Study:
-    """Mark a study read at its report's time, unless a film that matters has joined it since."""
+    """Mark a study read at its report's time, unless it has a film that matters and is too new for that."""
     order = order_after(study.order, event)
-    if order == study.order:
-        return study
-    study = study.replace(order=order)
-    films = [study.instances[uid] for uid in study.triage.film_uids]
-    later = [film for film in films if film.received_at > event.at + _CLOCK_SKEW]
-    # If every film came later, they were all just slow to reach us.
-    if len(later) < len(films) and any(film.outcome.priority is not Priority.ROUTINE for film in later):
-        return study
-    return _read_by_report(study, order)
+    return study if order == study.order else _read_by_report(study.replace(order=order))
 
 
 def read_if_reported(study: Study) -> Study:
@@ -52,15 +49,13 @@ def read_if_reported(study: Study) -> Study:
 
     A film that is stat, or that was taken after the report, may be a repeat under the same accession number.
     """
-    order = study.order
-    if order is None or order.reported_at is None:
+    report = study.order.report if study.order else None
+    if report is None or any(
+        instance.outcome.priority is Priority.STAT or _is_taken_after(instance.header, report)
+        for instance in study.instances.values()
+    ):
         return study
-    for instance in study.instances.values():
-        taken_at = _taken_at(instance.header)
-        is_later = taken_at is not None and taken_at > order.reported_at + _CLOCK_SKEW
-        if is_later or instance.outcome.priority is Priority.STAT:
-            return study
-    return _read_by_report(study, order)
+    return _read_by_report(study)
 
 
 def update_patient(study: Study, event: PatientUpdated) -> Study:
@@ -116,18 +111,41 @@ def patient_after(patient: Patient, event: PatientUpdated) -> Patient:
     return patient
 
 
-def _read_by_report(study: Study, order: Order) -> Study:
-    """A reading that is there already stays, with its opinion."""
-    if study.reading or study.withdrawn or order.reported_at is None:
+def _read_by_report(study: Study) -> Study:
+    """Mark a study read if its report covers it. A reading that is there already stays, with its opinion."""
+    report = study.order.report if study.order else None
+    if study.reading or study.withdrawn or report is None:
         return study
-    return study.replace(
-        reading=Reading(read_at=order.reported_at, reader=order.reported_by, final_report=True)
-    )
+    first_received_at = min(instance.received_at for instance in study.instances.values())
+    for uid in study.triage.film_uids:
+        film = study.instances[uid]
+        if film.outcome.priority is not Priority.ROUTINE and _is_too_new(film, report, first_received_at):
+            return study
+    return study.replace(reading=Reading(read_at=report.at, reader=report.reader, final_report=True))
 
 
-def _taken_at(header: InstanceHeader) -> datetime | None:
-    """Without a zone, the time is taken to be this machine's."""
-    if header.taken_on is None or not date(1971, 1, 1) < header.taken_on < date(9999, 1, 1):
-        return None
-    text = f"{header.taken_on:%Y%m%d}T{header.taken_time[:6] or '00'}{header.utc_offset}"
-    return datetime.fromisoformat(text).astimezone()
+def _is_too_new(film: Instance, report: FinalReport, first_received_at: datetime) -> bool:
+    """Say whether a report may have been signed before its reader could see this film."""
+    signed_by = report.at + _precision(report)
+    if film.refiled_at and film.refiled_at > signed_by:
+        return True
+    if film.received_at <= signed_by:
+        return report.zone_is_guessed and _is_taken_after(film.header, report)
+    # A whole study can be slow to reach us, and a report in a wrong zone makes it seem so.
+    is_slow = signed_by < first_received_at and film.received_at <= first_received_at + _ONE_TRANSFER
+    return not is_slow or _is_taken_after(film.header, report)
+
+
+def _is_taken_after(header: InstanceHeader, report: FinalReport) -> bool:
+    """Compare by the hospital's own clocks. A scanner and its RIS share a zone, whatever ours is."""
+    taken_at = header.taken_at
+    if taken_at is None:
+        return False
+    if taken_at.tzinfo is None or report.zone_is_guessed:
+        taken_at = taken_at.replace(tzinfo=report.stated_at.tzinfo)
+    return taken_at - report.stated_at > _precision(report)
+
+
+def _precision(report: FinalReport) -> timedelta:
+    """HL7 often gives a time only to the minute."""
+    return timedelta(seconds=1 if report.stated_at.second else 60)

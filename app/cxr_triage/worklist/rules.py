@@ -48,8 +48,8 @@ class Context:
     subscriptions: Sequence[Subscription] = ()
     orders: Mapping[str, Order] = field(default_factory=dict)
     """What the RIS has said about this patient, by accession number."""
-    latest: Mapping[Priority, date] = field(default_factory=dict)
-    """The latest date among the patient's other studies of each priority."""
+    latest: date | None = None
+    """The latest date among the patient's other studies."""
     patient_conflict: bool = False
     """Another patient has instances under this Study Instance UID."""
 
@@ -140,11 +140,7 @@ def _settle(before: Study, study: Study, event: Event, context: Context) -> Stud
         study = study.replace(reading=None, waiting_since=context.now)
     elif study.order != before.order and not isinstance(event, OrderChanged | ReportFinalized):
         study = ris.read_if_reported(study)
-    if (study.instances, study.patient, study.rejected) != (
-        before.instances,
-        before.patient,
-        before.rejected,
-    ):
+    if any(getattr(study, name) != getattr(before, name) for name in ("instances", "patient", "rejected")):
         study = study.replace(changed_at=context.now)
     return study.replace(
         prior=ranking.prior_cause(study, context.latest, context.settings),
@@ -157,6 +153,8 @@ def _link_order(before: Study, study: Study, context: Context) -> Study:
     if study.accession_number != before.accession_number:
         is_reported = study.reading is not None and study.reading.final_report
         study = study.replace(order=None, reading=None if is_reported else study.reading)
+        if not before.withdrawn:
+            study = instances.refile(study, context.now)
     return study.replace(order=study.order or context.orders.get(study.accession_number))
 
 
@@ -171,7 +169,7 @@ def _needs_another_look(before: Study, study: Study, event: Event) -> bool:
         is_news = seen is None or outcome.digest != seen.digest or outcome.priority.rank < seen.priority.rank
         if is_news and outcome.priority is not Priority.ROUTINE:
             return True
-    if study.order and study.order.reported_at and not isinstance(event, InstanceReceived):
+    if study.order and study.order.report and not isinstance(event, InstanceReceived):
         return False  # A RIS repeats an order's priority in the messages that follow its report.
     return study.triage.priority.rank < before.triage.priority.rank
 

@@ -34,6 +34,8 @@ class Instance(Record):
     outcome: Outcome
     received_at: datetime
     """When this instance first came. A correction does not change it."""
+    refiled_at: datetime | None = None
+    """When it last got other pixels, another study or another accession number."""
     sent: SentResult | None = None
     migrated: bool = False
     """Schema 0001 stored it, without its series, its class or its digest."""
@@ -51,6 +53,18 @@ class Reading(Record):
     """A final report from the RIS marked it, and not a reader on the page or through the API."""
 
 
+class FinalReport(Record):
+    """The RIS's newest final report for an order."""
+
+    at: datetime
+    """When it was signed. This is never later than its message's arrival."""
+    reader: str
+    stated_at: datetime
+    """That time as the RIS wrote it, in the RIS's zone. It is the same whenever the message is sent again."""
+    zone_is_guessed: bool = False
+    """Nothing confirms the zone, so both times may be hours out."""
+
+
 class Order(Record):
     """What the RIS has said about one accession number of one patient."""
 
@@ -60,8 +74,7 @@ class Order(Record):
     changed_at: datetime | None = None
     placer_number: str = ""
     filler_number: str = ""
-    reported_at: datetime | None = None
-    reported_by: str = ""
+    report: FinalReport | None = None
 
 
 class PriorCause(StrEnum):

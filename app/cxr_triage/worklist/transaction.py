@@ -8,8 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cxr_triage.triage.priority import Priority
-from cxr_triage.worklist import instances, ranking, registry, ris, rows, rules
+from cxr_triage.worklist import instances, registry, ris, rows, rules
 from cxr_triage.worklist.events import (
     Event,
     ExternalEvent,
@@ -44,7 +43,7 @@ _OLDER = _IDS.where(
 )
 # A newer study that had been read before this one arrived is no evidence: nobody is about to see the patient.
 _NEWER = (
-    sa.select(studies.c.rank, studies.c.patient_issuer, sa.func.max(studies.c.taken_on))
+    sa.select(studies.c.patient_issuer, sa.func.max(studies.c.taken_on))
     .where(
         _OF_PATIENT,
         studies.c.taken_on > sa.bindparam("day"),
@@ -52,7 +51,7 @@ _NEWER = (
         studies.c.has_film,
         studies.c.read_at.is_(None) | (studies.c.read_at >= sa.bindparam("since")),
     )
-    .group_by(studies.c.rank, studies.c.patient_issuer)
+    .group_by(studies.c.patient_issuer)
 )
 
 
@@ -221,25 +220,24 @@ class Transaction:
 
     def _latest(
         self, study: Study, event: Event, patient: Patient, headers: Sequence[InstanceHeader]
-    ) -> dict[Priority, date]:
-        """Find the date of the patient's latest other study of each priority, if this one may be old."""
+    ) -> date | None:
+        """Find the date of the patient's latest other study, if this one may be old."""
         days = [
             header.taken_on for header in headers if header.taken_on and header.taken_on < self._now.date()
         ]
         if not (days and patient.id):
-            return {}
+            return None
         since = max([study.waiting_since, *(instance.received_at for instance in study.instances.values())])
         if isinstance(event, InstanceReceived):
             earlier = study.instances.get(event.header.sop_instance_uid)
             if earlier is None or earlier.outcome.digest not in ("", event.outcome.digest):
                 since = self._now
         keys = {"patient": patient.id, "day": min(days), "study": study.id, "since": since}
-        latest: dict[Priority, date] = {}
-        for rank, issuer, day in self._connection.execute(_NEWER, keys):
-            if patient.matches(Patient(id=patient.id, issuer=issuer)):
-                priority = ranking.priority_of_rank(rank)
-                latest[priority] = max(day, latest.get(priority, day))
-        return latest
+        newer = self._connection.execute(_NEWER, keys)
+        return max(
+            (day for issuer, day in newer if patient.matches(PatientId(id=patient.id, issuer=issuer))),
+            default=None,
+        )
 
     def _relatives(self, transition: Transition) -> Iterator[str]:
         """Find the studies that a change may have put in conflict or made priors, or freed of that."""
@@ -298,4 +296,4 @@ def _is_same_instance(stored: Instance, event: InstanceReceived) -> bool:
 
 
 def _as_evidence(study: Study) -> tuple[object, ...]:
-    return study.patient.id, study.taken_on, study.triage.priority, bool(study.triage.film_uids)
+    return study.patient.id, study.taken_on, bool(study.triage.film_uids)
