@@ -138,6 +138,16 @@ def test_a_repeat_adds_nothing_and_a_correction_retracts_the_findings_that_it_la
     assert code_of(standing["valueCodeableConcept"]) == "not_assessed"
 
 
+def test_a_merge_moves_the_result_to_the_survivor_and_leaves_no_copy(receiver, stored):
+    server = destination(fhir_url=receiver.url)
+    deliver(server, RESULT)
+    survivor = RESULT.header.patient.replace(id="P-2")
+    deliver(server, RESULT.replace(header=RESULT.header.for_patient(survivor)))
+    results = of_type(stored, "DiagnosticReport") + of_type(stored, "Observation")
+
+    assert [one["subject"]["identifier"]["value"] for one in results] == ["P-2"] * 4
+
+
 def test_a_withdrawal_marks_everything_as_entered_in_error_and_keeps_no_value(receiver, stored):
     server = destination(fhir_url=receiver.url)
     deliver(server, RESULT)

@@ -102,7 +102,7 @@ def _build_transaction(
 ) -> bytes:
     """Write a study's DiagnosticReport, its Observations, and the Device that made them.
 
-    Each is put under an ID that follows from the study and the patient. So a retry changes nothing, a
+    Each is put under an ID that follows from the study's `id`. So a retry changes nothing, a
     correction becomes the next version, and a withdrawal marks the same resources as entered in error.
     """
     # Its models are slow to load. These resources are the same in R4B, the nearest that it has, as in R4.
@@ -260,7 +260,8 @@ def _path(resource: Json) -> str:
 
 
 def _id_in_study(message: OutboxMessage, *role: str) -> str:
-    return _id(message.study.id, message.header.patient.id, *role)
+    """A study keeps its `id` in a merge, so its resources move to the survivor and leave no stale copy."""
+    return _id(message.study.id, *role)
 
 
 def _id(*facts: str) -> str:

@@ -222,12 +222,7 @@ def _observations(message: OutboxMessage, name_diseases: bool) -> Iterator[_Obse
 
 def _obx(number: int, observation: _Observation, status: str) -> str:
     name, value, flag = observation
-    if isinstance(value, Code):
-        value_type, text = "CWE", _coded(value)
-    elif isinstance(value, str):
-        value_type, text = "TX", _field(value)
-    else:
-        value_type, text = "NM", f"{value:.4f}"
+    value_type, text = _typed(value)
     return _segment(
         "OBX",
         obx_1=str(number),
@@ -238,6 +233,15 @@ def _obx(number: int, observation: _Observation, status: str) -> str:
         obx_11=status,
         obx_15=APPLICATION,
     )
+
+
+def _typed(value: Code | float | str) -> tuple[str, str]:
+    """Return OBX-2 and OBX-5 for a value."""
+    if isinstance(value, Code):
+        return "CWE", _coded(value)
+    if isinstance(value, str):
+        return "TX", _field(value)
+    return "NM", f"{value:.4f}"
 
 
 def _taken_at(header: InstanceHeader) -> str:
