@@ -20,19 +20,19 @@ def item(**attributes):
     return dataset
 
 
-def key_object(content, title="113037"):
+def key_object(content, title="113037", *, as_evidence=True):
     """A Key Object Selection for this film, under its patient. By default it is a rejection note."""
     source = parse(content)
     reference = item(ReferencedSOPClassUID=source.SOPClassUID, ReferencedSOPInstanceUID=source.SOPInstanceUID)
     series = item(SeriesInstanceUID=source.SeriesInstanceUID, ReferencedSOPSequence=[reference])
+    study = item(StudyInstanceUID=source.StudyInstanceUID, ReferencedSeriesSequence=[series])
     return film(
         SOPClassUID=uid.KeyObjectSelectionDocumentStorage,
         Modality="KO",
         PixelData=None,
         ConceptNameCodeSequence=[item(CodeValue=title, CodingSchemeDesignator="DCM", CodeMeaning="Title")],
-        CurrentRequestedProcedureEvidenceSequence=[
-            item(StudyInstanceUID=source.StudyInstanceUID, ReferencedSeriesSequence=[series])
-        ],
+        CurrentRequestedProcedureEvidenceSequence=[study] if as_evidence else None,
+        ContentSequence=None if as_evidence else [item(ReferencedSOPSequence=[reference])],
         **{
             keyword: source[keyword].value
             for keyword in ("StudyInstanceUID", "PatientID", "PatientName", "AccessionNumber")

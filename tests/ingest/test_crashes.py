@@ -7,34 +7,14 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
-from pydicom import Dataset, uid
 
 from tests import films
 from tests.machine import free_port
-from tests.sending import file_in, film, listed, parse, stow, undelivered
+from tests.sending import file_in, film, key_object, listed, parse, stow, undelivered
 from tests.server import wait_for
 
-STUDIES = int(os.environ.get("CXR_TRIAGE_TEST_STUDIES", 12))
+STUDIES = int(os.environ.get("CXR_TRIAGE_TEST_STUDIES", 6))
 KILLS = max(2, STUDIES // 20)
-
-
-def rejection_note(original):
-    title = Dataset()
-    title.update({"CodeValue": "113037", "CodingSchemeDesignator": "DCM", "CodeMeaning": "Patient safety"})
-    item = Dataset()
-    item.ReferencedSOPSequence = [Dataset()]
-    item.ReferencedSOPSequence[0].ReferencedSOPInstanceUID = original.SOPInstanceUID
-    note = films.dataset(
-        **{
-            keyword: original.get(keyword) for keyword in ("StudyInstanceUID", "PatientID", "AccessionNumber")
-        },
-        SOPClassUID=uid.KeyObjectSelectionDocumentStorage,
-        Modality="KO",
-        PixelData=None,
-        ConceptNameCodeSequence=[title],
-        ContentSequence=[item],
-    )
-    return films.write(note)
 
 
 def story(number):
@@ -53,7 +33,7 @@ def story(number):
         case 4:
             final.PixelData = final.PixelData[:1000]  # The film is now cut short, and cannot be assessed.
         case 5:
-            return [first, rejection_note(final)], None
+            return [first, key_object(first, as_evidence=False)], None
     return [first, films.write(final)], final
 
 

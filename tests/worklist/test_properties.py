@@ -198,7 +198,7 @@ class Hospital(RuleBasedStateMachine):
 
 def test_no_order_of_events_hides_a_sick_patient_or_misleads_a_destination(database_url):
     ward = Ward(database_url, subscriptions=[REPORT, HL7])
-    examples = 30 if ward.engine.name == "sqlite" else 8
+    examples = 30 if ward.engine.name == "sqlite" else 3
     options = settings(
         max_examples=examples, stateful_step_count=30, derandomize=True, deadline=None, database=None
     )

@@ -39,6 +39,9 @@ def test_an_opened_study_has_its_films_their_maps_and_the_prediction(client):
 
     predicted = client.post("/v1/predict", content=frontal).json()
     assert np.allclose(first["prediction"].pop("heatmap"), predicted["heatmap"], atol=1e-3)
+    for finding in predicted["findings"]:  # That route leaves out what is null.
+        finding.setdefault("side")
+        finding.setdefault("map")
     assert first["prediction"] == {name: predicted[name] for name in first["prediction"]}
     assert (first["view"], first["description"], first["taken_at"]) == ("PA", "Erect", "14:05")
     assert picture(first["picture"]).size == films.chest().shape[::-1]
