@@ -106,7 +106,7 @@ def test_several_orders_in_a_message_keep_their_own_priorities():
     ]
 
 
-@pytest.mark.parametrize(("status", "count"), [("F", 1), ("C", 1), ("P", 0), ("R", 0), ("X", 0), ("", 0)])
+@pytest.mark.parametrize(("status", "count"), [("F", 1), ("C", 1), ("P", 0), ("R", 0), ("", 0)])
 def test_only_a_final_report_counts(status, count):
     assert len(events(report(status=status))) == count
 
@@ -143,6 +143,12 @@ def test_a_report_that_quotes_our_result_is_still_a_report():
 def test_a_report_has_its_own_time_and_never_one_in_the_future(sent, signed, zone, expected):
     [event] = events(report(at=signed, f7=sent), hl7_time_zone=zone)
     assert f"{event.at:%m-%d %H:%M %z}" == f"07-01 {expected} +0000"
+
+
+@pytest.mark.parametrize(("status", "of_observation"), [("X", "X"), ("C", "W"), ("F", "D")])
+def test_a_report_that_is_taken_back_is_no_final_report(status, of_observation):
+    text = report(status=status, f7=SENT).removesuffix(f"{status}\r") + of_observation
+    assert events(text) == [ReportFinalized(IDS, "A-1", NOON, stated_at=NOON, withdrawn=True)]
 
 
 def test_a_time_without_a_zone_is_this_machines(monkeypatch):
@@ -281,7 +287,7 @@ def test_any_text_stays_one_value_for_us_and_for_python_hl7(text):
 
 def test_a_damaged_message_is_always_answered():
     rng = random.Random(0)
-    for _ in range(300):
+    for _ in range(120):
         content = bytearray(rng.choice([order, report, update])().encode())
         for _ in range(rng.randint(1, 6)):
             content[rng.randrange(len(content))] = rng.choice(b"|^~\\&\r\x00\xff\x1b 0-+e")

@@ -140,6 +140,18 @@ def test_a_report_in_a_misread_zone_covers_its_own_films_and_no_later_one(tmp_pa
     assert ward.names() == ["added before", "added after"]
 
 
+def test_a_withdrawn_report_reopens_only_what_it_marked_and_stays_withdrawn(ward):
+    study = ward.admit("reported", "stat", **FILM)
+    ward.read(ward.admit("read on the page", "stat", **FILM))
+    report = ReportFinalized(ANN, "A-1", now())
+    ward.repository.apply(report, ReportFinalized(ANN, "A-1", now(), withdrawn=True), report)
+
+    assert ward.names() == ["reported"]
+    assert "withdrawn" in ward.repository.history(study.id)[-1].text
+    ward.repository.apply(ReportFinalized(ANN, "A-1", now()))
+    assert ward.names() == []
+
+
 def test_a_film_s_time_is_read_in_the_zone_of_its_report(ward):
     signed_at = (now() - timedelta(hours=1)).astimezone(timezone(timedelta(hours=-8)))
     ward.repository.apply(ReportFinalized(ANN, "A-1", signed_at.astimezone(UTC), stated_at=signed_at))

@@ -34,6 +34,8 @@ _CANCELLING_CONTROLS = ("CA", "OC", "CR", "DC", "OD", "DR")
 _CANCELLED_STATUSES = ("CA", "DC")
 _FINAL_STATUSES = ("F", "C")
 """Final, and a correction of a final report."""
+_WITHDRAWN_STATUSES = ("D", "W", "X")
+"""Deleted, posted in error, and cancelled."""
 
 _SEXES = {"F": "F", "M": "M", "O": "O", "A": "O", "N": "O", "U": "", NULL: ""}
 _NOT_IN_A_NAME = re.compile(r"[\^=\\\x00-\x1f]")
@@ -208,8 +210,12 @@ def _reports(message: Message, settings: ListenerSettings, clock: _Clock) -> Ite
         return
     theirs = [procedure for procedure in _procedures(message) if not _is_our_result(procedure)]
     for patient_ids, accession_number, procedures in _by_study(theirs, settings):
+        if all(map(_is_withdrawn, procedures)):
+            yield ReportFinalized(
+                patient_ids, accession_number, clock.sent_at, stated_at=clock.stated_at, withdrawn=True
+            )
         # If two procedures share the accession number, the one that is not yet final may be the chest.
-        if all(map(_is_final, procedures)):
+        elif all(map(_is_final, procedures)):
             requests = [procedure.named("OBR")[0] for procedure in procedures]
             stated_at = max(clock.as_stated(request, 22) for request in requests)
             is_guessed = clock.zone_is_guessed and not _has_offset(requests[0], 22)
@@ -226,6 +232,12 @@ def _is_our_result(procedure: _Procedure) -> bool:
     producers = (observation.text(15).upper() for observation in procedure.named("OBX"))
     only_ours = bool(procedure.named("OBX")) and all(producer == APPLICATION for producer in producers)
     return only_ours or procedure.value("OBR", 3, 2).upper() == APPLICATION
+
+
+def _is_withdrawn(procedure: _Procedure) -> bool:
+    statuses = [status.upper() for status in procedure.values("OBX", 11)]
+    is_deleted = bool(statuses) and all(status in _WITHDRAWN_STATUSES for status in statuses)
+    return is_deleted or procedure.value("OBR", 25).upper() == "X"
 
 
 def _is_final(procedure: _Procedure) -> bool:

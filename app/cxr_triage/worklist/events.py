@@ -59,7 +59,7 @@ class OrderChanged:
 
 @dataclass(frozen=True)
 class ReportFinalized:
-    """The RIS has a final report, which marks the study read at the report's own time."""
+    """The RIS has a final report, which marks the study read at its own time, or has withdrawn it."""
 
     patient_ids: tuple[PatientId, ...]
     accession_number: str
@@ -68,6 +68,8 @@ class ReportFinalized:
     stated_at: datetime | None = None
     """The report's time as it is written, in its own zone. Unlike `at`, it may lie in the future."""
     zone_is_guessed: bool = False
+    withdrawn: bool = False
+    """The RIS takes its report back, as when it was filed under the wrong study."""
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,8 @@ def _describe(transition: Transition, before: Study, after: Study) -> tuple[str,
             return "order", ["The order was cancelled."]
         case OrderChanged() if before.triage.requested_priority != after.triage.requested_priority:
             return "order", [f"The order's priority is now {after.triage.requested_priority or 'routine'}."]
+        case ReportFinalized() if event.withdrawn:
+            return "report", ["The final report was withdrawn."]
         case ReportFinalized():
             return "report", [
                 "A final report arrived." if after.reading else "A final report arrived, older than a film."

@@ -16,14 +16,7 @@ def order_after(order: Order | None, event: OrderChanged | ReportFinalized) -> O
     """Return what is known of an order once a message about it has come."""
     order = order or Order()
     if isinstance(event, ReportFinalized):
-        report = FinalReport(
-            at=event.at,
-            reader=event.reader or _UNNAMED_READER,
-            stated_at=event.stated_at or event.at.astimezone(),
-            zone_is_guessed=event.zone_is_guessed,
-        )
-        is_known = order.report is not None and report.stated_at <= order.report.stated_at
-        return order if is_known else order.replace(report=report)
+        return _after_report(order, event)
     order = order.replace(
         placer_number=event.placer_number or order.placer_number,
         filler_number=event.filler_number or order.filler_number,
@@ -41,7 +34,11 @@ def order_after(order: Order | None, event: OrderChanged | ReportFinalized) -> O
 def finalize(study: Study, event: ReportFinalized) -> Study:
     """Mark a study read at its report's time, unless it has a film that matters and is too new for that."""
     order = order_after(study.order, event)
-    return study if order == study.order else _read_by_report(study.replace(order=order))
+    if order == study.order:
+        return study
+    if order.report is None and study.reading and study.reading.final_report:
+        return study.replace(order=order, reading=None)
+    return _read_by_report(study.replace(order=order))
 
 
 def read_if_reported(study: Study) -> Study:
@@ -109,6 +106,26 @@ def patient_after(patient: Patient, event: PatientUpdated) -> Patient:
     if event.sex is not None:
         patient = patient.replace(sex=event.sex)
     return patient
+
+
+def _after_report(order: Order, event: ReportFinalized) -> Order:
+    """Take a report or its withdrawal, unless the message is a repeat or is out of date."""
+    stated_at = event.stated_at or event.at.astimezone()
+    known = order.report
+    if event.withdrawn:
+        if known is None or stated_at < known.stated_at:
+            return order
+        return order.replace(report=None, report_withdrawn_at=stated_at)
+    newest = known.stated_at if known else order.report_withdrawn_at
+    if newest and stated_at <= newest:
+        return order
+    report = FinalReport(
+        at=event.at,
+        reader=event.reader or _UNNAMED_READER,
+        stated_at=stated_at,
+        zone_is_guessed=event.zone_is_guessed,
+    )
+    return order.replace(report=report)
 
 
 def _read_by_report(study: Study) -> Study:

@@ -75,6 +75,8 @@ class Order(Record):
     placer_number: str = ""
     filler_number: str = ""
     report: FinalReport | None = None
+    report_withdrawn_at: datetime | None = None
+    """A report that states an earlier time than this no longer counts."""
 
 
 class PriorCause(StrEnum):
