@@ -175,6 +175,39 @@ def test_typing_barcodes_and_held_keys_mark_nothing(page, ward):
     look_at(page, LOW)
     assert ward.names() == ["Low^Lee"]
 
+    page.focus("#undo")
+    for _ in range(3):
+        page.keyboard.down("Enter")
+    page.keyboard.up("Enter")
+    quiet(page)
+    assert ward.names() == ["Low^Lee"]
+
+
+def test_a_name_typed_very_slowly_leaves_no_mark(page, ward):
+    for keys, text in (([*"adam"], "adam"), ([*"ana", "Enter"], "ana")):
+        press(page, "Escape", "Escape", "n")
+        look_at(page, SICK)
+        elapse(page, 2000)
+        for key in keys:
+            press(page, key)
+            quiet(page)
+            elapse(page, 1000)
+        expect(page.locator("#message")).to_contain_text(f"That was typing, so unread again: {SICK}")
+        expect(page.locator("#search")).to_have_value(text)
+        assert ward.names() == UNTOUCHED
+
+
+def test_a_barcode_or_a_search_straight_after_a_mark_leaves_it(page, ward):
+    for name, following, text in ((SICK, MID, "P-77"), (MID, LOW, "/smith")):
+        press(page, "Escape", "n")
+        look_at(page, name)
+        press(page, "a")
+        look_at(page, following)
+        page.keyboard.type(f"{text}\n")
+        expect(page.locator("#placeholder")).to_have_text("No study was found.")
+        expect(page.locator("#search")).to_have_value(text.lstrip("/"))
+    assert ward.names() == ["Low^Lee"]
+
 
 def test_a_study_that_changes_while_open_must_be_seen_again(page, ward):
     row(page, LOW).click()

@@ -1,11 +1,15 @@
 """What the list and an open study say, on any screen."""
 
+from dataclasses import replace
 from datetime import date
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
+from cxr_triage.triage import wording
+from cxr_triage.triage.findings import Finding, Involvement
+from cxr_triage.triage.priority import Priority
 from tests import films
 from tests.page.browser import (
     LOW,
@@ -78,6 +82,26 @@ def test_the_list_updates_itself_tells_studies_apart_and_keeps_names_as_text(pag
     expect(page.locator("#cautions")).to_contain_text("Not assessed")
     expect(page.locator("#placeholder")).to_contain_text("Read this one in the PACS")
     assert (page.locator("img[onerror]").count(), page.title()) == (0, "(2 stat) cxr-triage")
+
+
+def test_a_row_gives_every_finding_or_else_why_the_study_is_urgent(page, ward):
+    involvement = Involvement(left=0.4, right=0.1, total=0.25, sides="image")
+    findings = [
+        Finding("opacity", "opacity", None, 0.77, True, Priority.URGENT),
+        Finding("cardiomegaly", "cardiomegaly", None, 0.3, True, Priority.URGENT),
+        Finding("pneumothorax", "pneumothorax", None, 0.6, True, Priority.STAT, side="left"),
+    ]
+    absent = [replace(finding, present=False) for finding in findings]
+    limits = ["nodules are not looked for"]
+    for name, reason in (
+        ("Many", wording.reason_of(findings, involvement, [], limits)),
+        ("Young", wording.reason_of(absent, involvement, [wording.CHILD], limits)),
+    ):
+        ward.admit(name, outcome("urgent").replace(reason=reason))
+    refresh(page)
+
+    expect(row(page, "Many").locator(".why")).to_have_text("Pneumothorax 60%, opacity 77%, cardiomegaly 30%")
+    expect(row(page, "Young").locator(".why")).to_contain_text("The model is not validated on children")
 
 
 def test_a_reload_keeps_the_filter_and_the_open_study(page):

@@ -199,25 +199,28 @@ export function mayMark(seen) {
   return false;
 }
 
-/** Mark the study read, and open the most urgent one. `findings` is what the reader says was there. */
+/** Mark the study read, open the most urgent one, and give the saved mark. `findings` is what the reader says was there. */
 export async function markRead(seen, agrees, findings) {
   if (!mayMark(seen)) return;
   const { study, visit } = state.open;
   const name = personName(study.patient_name);
   if (study.read_at) return remark(`Not marked. ${readBy(study)}.`, true);
   const json = { agrees, findings, revision: study.revision };
-  const saved = await save(`The mark for ${name} was not saved.`, async () => {
+  const { query } = state;
+  const mark = await save(`The mark for ${name} was not saved.`, async () => {
     const { id, revision } = await request(`v1/worklist/${study.id}/reading`, { method: "PUT", json });
     update({ saved: [...state.saved, { id, revision }].slice(-MOST_UNDOS) });
     inform(`Marked read, ${OPINIONS[agrees]}: ${name}`);
+    return { id, revision };
   });
-  if (!saved) return;
+  if (!mark) return;
   if (state.open.visit === visit) {
-    // A search or a later page would hide the study that opens next.
-    if (state.query.search || state.query.offset) update({ query: { ...state.query, search: "", offset: 0 } });
+    // The search that found this study, or a later page, would hide the study that opens next.
+    if (state.query === query && (query.search || query.offset)) update({ query: { ...query, search: "", offset: 0 } });
     openNext();
   }
-  await refresh();
+  refresh();
+  return mark;
 }
 
 /** Put the open study back among the unread. */
@@ -246,29 +249,43 @@ export function undo() {
   });
 }
 
+/** Undo the marks that turned out to be typing. Each is a promise of what `markRead` gave. */
+export async function takeBack(outcomes) {
+  const marks = (await Promise.all(outcomes)).filter(Boolean);
+  if (!marks.length) return;
+  try {
+    const studies = await inOrder.marks(() => Promise.all(marks.map(unmark)));
+    inform(`That was typing, so unread again: ${studies.map((study) => personName(study.patient_name)).join("; ")}`);
+  } catch (error) {
+    complain("Typing marked a study read, and that could not be taken back. Press Undo.", error);
+  }
+  refresh();
+}
+
 async function unmark({ id, revision }) {
   const study = await request(`v1/worklist/${id}/reading?revision=${revision}`, { method: "DELETE" });
   forget(id);
   inform(`Marked unread: ${personName(study.patient_name)}`);
+  return study;
 }
 
 function forget(id) {
   update({ saved: state.saved.filter((mark) => mark.id !== id) });
 }
 
+// This gives what `write` gave, or null if it failed.
 async function save(failure, write) {
   const { visit } = state.open;
   advance(visit, { phase: "saving" });
   try {
-    await inOrder.marks(write);
-    return true;
+    return await inOrder.marks(write);
   } catch (error) {
     const outdated = [404, 409].includes(error.status);
     if (outdated && state.open.visit === visit) await reopen();
     else settle(visit);
     if (outdated) complain(`${failure} ${error.message}`);
     else complain(failure, error);
-    return false;
+    return null;
   }
 }
 

@@ -1,6 +1,6 @@
 // Starting the page: what each key and button does, the banners, and the refresh.
 
-import { close, confirmChange, leave, markRead, markUnread, open, openNext, refresh, step, undo, watch } from "./actions.js";
+import { close, confirmChange, leave, markRead, markUnread, open, openNext, refresh, step, takeBack, undo, watch } from "./actions.js";
 import { request } from "./api.js";
 import { listenToKeys, onPress } from "./keys.js";
 import { searchFor, setUpQueue } from "./queue.js";
@@ -46,7 +46,7 @@ const MARKS = {
   c: (seen) => seen.visit === state.open.visit && confirmChange(),
   z: undo,
 };
-const BUTTONS = { agree: "a", disagree: "d", read: "r", "disagree-with": "w", unread: "u", confirm: "c" };
+const BUTTONS = { agree: "a", disagree: "d", read: "r", "disagree-with": "w", unread: "u", confirm: "c", undo: "z" };
 
 function move(direction) {
   if (state.trials) stepTrial(direction);
@@ -104,9 +104,8 @@ setUpStage();
 setUpStudy();
 setUpTrials();
 subscribe(drawMessages);
-listenToKeys({ moves: MOVES, marks: MARKS, search });
+listenToKeys({ moves: MOVES, marks: MARKS, search, takeBack });
 for (const [id, key] of Object.entries(BUTTONS)) onPress(id, MARKS[key]);
-$("undo").onclick = undo;
 $("start").onclick = $("next").onclick = readNext;
 $("back").onclick = () => close();
 addEventListener("pagehide", leave);

@@ -120,7 +120,7 @@ function row(study) {
     study.old_date && !study.prior && element("i", "", "Old date"),
     study.overdue && !study.read_at && element("i", "", "Overdue"),
   ];
-  const reason = brief(study.reason);
+  const reason = brief(study);
   const why = study.read_at ? readBy(study) : `${study.cause && study.priority !== "not_assessed" ? "Not assessed. " : ""}${reason}`;
   const wait = study.read_at ? "read" : duration(serverNow() - Date.parse(study.waiting_since));
   const button = element(

@@ -66,9 +66,13 @@ function draw({ open, shown, list }) {
   if (!about) return $("details").scrollTo(0, 0);
 
   drawSummary(about, open.trial);
+  // Flagged findings need the room, so their limits go to the notes. "Nothing detected" keeps its limits beside it.
+  const flagged = film?.prediction?.findings.some((finding) => finding.present);
+  const reason = flagged ? about.reason.replace(`; ${film.prediction.limits}`, "") : about.reason;
+  $("reason").textContent = reason;
   fill($("films"), about.films.length > 1 ? about.films.map((each, place) => filmButton(each, place, each === film)) : []);
   say("film-reason", film && !about.reason.includes(film.reason) && `This film: ${film.reason}`);
-  drawModel(film, maps, map);
+  drawModel(film, maps, map, reason);
   // A history that holds only the first film's arrival would just repeat the reason.
   $("history-part").hidden = !about.history?.some(({ kind }, place) => place || kind !== "film");
   fill($("history"), (about.history ?? []).map(historyItem).reverse());
@@ -90,7 +94,6 @@ function drawSummary(about, trial) {
   $("panel").className = about.priority;
   $("priority").textContent = PRIORITIES[about.priority];
   say("ordered", about.requested_priority && `Ordered ${about.requested_priority}`);
-  $("reason").textContent = about.reason;
   // A small screen has room beside the name for the titles alone, and shows the sentences under the reason.
   const cautions = cautionsOf(about);
   const item = ([title, text]) => element("li", "", element("b", "", title), text && element("span", "", ` ${text}`));
@@ -143,7 +146,7 @@ function leadingMap(maps) {
   return drawn.sort((one, other) => rank(one) - rank(other) || other.probability - one.probability)[0];
 }
 
-function drawModel(film, maps, shown) {
+function drawModel(film, maps, shown, reason) {
   const prediction = film?.prediction;
   $("model").hidden = !prediction;
   if (!prediction) return;
@@ -151,12 +154,12 @@ function drawModel(film, maps, shown) {
   fill($("findings"), buttons.slice(0, prediction.findings.length));
   fill($("classes"), buttons.slice(prediction.findings.length));
   $("classes-part").hidden = !state.setup.name_diseases;
-  const sided = /image (left|right)/.test([subject().reason, film.reason, ...maps.map(({ side }) => side)].join());
+  const sided = /image (left|right)/.test([reason, film.reason, ...maps.map(({ side }) => side)].join());
   say("sides", sided && IMAGE_SIDES);
   const notes = [
+    !reason.includes(prediction.limits) && `Limits: ${prediction.limits}.`,
     prediction.inverted && "The film was a negative, and was turned back.",
     prediction.rotation && "The film was turned upright.",
-    !subject().reason.includes(prediction.limits) && `Limits: ${prediction.limits}.`,
     subject().undelivered && "Not all results have been delivered yet.",
     `${prediction.model.name} ${prediction.model.version} · reduced picture, not for diagnosis`,
   ];

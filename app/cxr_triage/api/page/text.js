@@ -4,6 +4,8 @@ export const PRIORITIES = { stat: "Stat", urgent: "Urgent", not_assessed: "Not a
 
 const DAY = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", year: "numeric", timeZone: "UTC" });
 const MOMENT = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" });
+/** A reason's clause about one finding, as triage/wording.py writes it: the finding's words, and its probability. */
+const FINDING = /^(?:possible )?(.+?)(?: over about | on the (?:image )?(?:left|right)| on both sides|,).*?(\d+%) likely/i;
 const drawn = new WeakMap();
 
 export const $ = (id) => document.getElementById(id);
@@ -80,9 +82,14 @@ export function otherReaders({ open_by: keys }, ownKey) {
   return [...new Set(keys.map((key) => (key === ownKey ? "another reader" : key)))].join(", ");
 }
 
-/** Cut a reason down to its first finding, for a row. */
-export function brief(reason) {
-  return reason.replace(/^Ordered as \w+\. | \(.*?\)/g, "").split(";")[0];
+/** Cut a result's reason down to fit a row: each finding with its probability, or else why it has its priority. */
+export function brief({ reason, priority }) {
+  const clauses = reason.replace(/^Ordered as \w+\. | \(.*?\)/g, "").split("; ");
+  const findings = clauses.map((clause) => clause.match(FINDING)).filter(Boolean);
+  // A child's film, or an incomplete one, is urgent with nothing found. The clauses after the first say why.
+  const unexplained = priority !== "routine" && /^No [^;]* detected; /.test(reason);
+  const text = findings.map(([, words, likely]) => `${words} ${likely}`).join(", ") || (unexplained ? clauses.slice(1).join("; ") : clauses[0]);
+  return text.charAt(0).toUpperCase() + text.slice(1);
 }
 
 /** Write a number with its noun. */

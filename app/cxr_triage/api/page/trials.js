@@ -141,7 +141,7 @@ function row(result, current) {
     element("bdi", "name", result.name.split("/").at(-1)),
     element("span", "level", PRIORITIES[result.priority]),
     element("span", "about whole", ...dotted(result.patient_name && personName(result.patient_name), result.patient_id)),
-    element("span", "why whole", brief(result.reason)),
+    element("span", "why whole", brief(result)),
   );
   return element("li", "", Object.assign(button, { value: result.number, title: result.name, ariaCurrent: current }));
 }
