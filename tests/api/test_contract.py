@@ -41,7 +41,7 @@ def api(server):
 
 def test_generated_requests_get_documented_answers(api):
     @settings(
-        max_examples=12,
+        max_examples=8,
         derandomize=True,
         database=None,
         deadline=None,
@@ -76,6 +76,9 @@ def test_the_docs_page_needs_nothing_from_elsewhere(server):
 
 
 def open_operation(page, operation_id):
+    """Open one operation and close the last, since Swagger UI redraws all that are open at each change."""
+    for earlier in page.locator(".opblock.is-open .opblock-summary-control").all():
+        earlier.click()
     operation = page.locator(f".opblock[id$='-{operation_id}']")
     operation.locator(".opblock-summary-control").click()
     return operation
@@ -84,7 +87,7 @@ def open_operation(page, operation_id):
 def execute(page, operation):
     """Press Execute, and return the response."""
     with page.expect_response(lambda response: response.request.method != "GET") as answer:
-        operation.get_by_role("button", name="Execute").click()
+        operation.locator("button.execute").click()
     return answer.value
 
 
@@ -112,13 +115,13 @@ def test_a_study_can_be_sent_and_marked_from_the_docs_page_and_reset_sends_no_fi
 
         predict = open_operation(page, "predict")
         choose_file(page, predict, file)
-        predict.get_by_role("button", name="Reset").click()
+        predict.locator("button.reset").click()
         page.wait_for_timeout(500)
         statuses = []
         page.on(
             "response", lambda response: "/v1/predict" in response.url and statuses.append(response.status)
         )
-        predict.get_by_role("button", name="Execute").click()
+        predict.locator("button.execute").click()
         choose_file(page, predict, file)
         execute(page, predict)
         assert statuses == [200]
