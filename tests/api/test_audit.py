@@ -6,7 +6,7 @@ import pytest
 
 from cxr_triage.worklist import audit
 from tests import films
-from tests.sending import film, listed, stow
+from tests.sending import film, key_object, listed, stow
 
 KEYS = "pacs:sender:p, ward:reader:w, it:operator:i"
 
@@ -38,8 +38,8 @@ def test_a_studys_trail_tells_who_did_what_and_holds_no_patient_data(service):
 
     entries = trail(service, study=study["id"])["entries"]
     assert [(entry["actor"], entry["action"]) for entry in reversed(entries)] == [
-        (":dicom", "receive"),
-        (":dicom", "correct"),
+        ("pacs", "receive"),
+        ("pacs", "correct"),
         ("ward", "list"),
         ("ward", "open"),
         ("ward", "mark_read"),
@@ -49,6 +49,22 @@ def test_a_studys_trail_tells_who_did_what_and_holds_no_patient_data(service):
     everything = str(trail(service))
     assert "read_audit" in everything
     assert not any(text in everything for text in ("Roe", "ACC-7", source.StudyInstanceUID))
+
+
+def test_each_film_move_and_rejection_is_recorded_under_its_sender(make_client):
+    client = make_client(API_KEYS=KEYS)
+    source = films.dataset()
+    client.app.state.services.receive(films.write(source), sender="CR1")
+    source.PatientID = "P-2"
+    stow(using(client, "p"), films.write(source)).raise_for_status()
+    client.app.state.services.receive(key_object(films.write(source)), sender="QA")
+
+    assert [(entry["actor"], entry["action"]) for entry in reversed(trail(client)["entries"])] == [
+        (":dicom:CR1", "receive"),
+        ("pacs", "move"),
+        ("pacs", "correct"),
+        (":dicom:QA", "reject"),
+    ]
 
 
 def test_polling_records_each_study_once_in_a_period(client, monkeypatch):

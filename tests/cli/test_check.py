@@ -23,9 +23,12 @@ def test_a_working_setup_passes_and_nothing_is_created(run, orthanc, receiver, c
         WEBHOOK_URL=receiver.url,
         WEBHOOK_SECRET=SECRET,
         SHADOW="true",
+        API_KEYS="pacs:sender:first-secret, reader:second-secret",
     )
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
-    assert list(lines_of(result)) == ["model", "database", "https", "c-store", "pacs", "webhook", "shadow"]
+    lines = lines_of(result)
+    assert list(lines) == ["model", "database", "keys", "https", "c-store", "pacs", "webhook", "shadow"]
+    assert lines["keys"][1] == "Keys: pacs is sender, reader is operator+reader+sender."
     assert not (tmp_path / "data").exists()
 
 

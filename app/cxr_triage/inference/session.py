@@ -58,7 +58,10 @@ class Session:
         return self._batcher is None or self._batcher.is_working
 
     def run(self, pixels: Grey) -> Outputs:
-        """Return the graph's outputs for one film. Raise `DeviceError` if the GPU fails."""
+        """Return the graph's outputs for one film. Raise `DeviceError` if the GPU fails.
+
+        A preprocessed film reaches the graph unchanged. Any other is squashed to the graph's size.
+        """
         film = square(pixels, self.manifest.input_size)
         rows = self._batcher.run(film) if self._batcher else [out[0] for out in self._cpu_graph(film[None])]
         return dict(zip(self._names, rows, strict=True))

@@ -71,12 +71,6 @@ class Intake:
         self._repository = repository
         self._eligibility = eligibility
 
-    def receive(
-        self, content: bytes, *, study_uid: str | None = None, too_large: bool = False, sender: str = ""
-    ) -> StoreStatus:
-        """Examine an instance, and return once it is committed."""
-        return self.commit(self.examine(content, study_uid=study_uid, too_large=too_large, sender=sender))
-
     def examine(
         self, content: bytes, *, study_uid: str | None = None, too_large: bool = False, sender: str = ""
     ) -> Examined:
@@ -109,11 +103,14 @@ class Intake:
             status = replace(status, failure=Failure.PROCESSING)
         return Examined(status, event)
 
-    def commit(self, examined: Examined) -> StoreStatus:
-        """Commit an examined instance with the messages that it calls for. A database fault is raised."""
+    def commit(self, examined: Examined, *, sent_by: str) -> StoreStatus:
+        """Commit an examined instance with the messages that it calls for. A database fault is raised.
+
+        `sent_by` names the sender for the audit trail.
+        """
         if examined.event:
             with STAGE_SECONDS.labels("store").time():
-                self._repository.apply(examined.event)
+                self._repository.apply(replace(examined.event, sent_by=sent_by))
         return examined.status
 
     def _look(self, file: DicomFile, header: InstanceHeader, *, too_large: bool) -> InstanceReceived:

@@ -35,7 +35,10 @@ def run_checks(settings: ServiceSettings, *, host: str) -> Iterator[CheckResult]
     """Yield a result for each part, going on past any that fails. `host` is the `--host` of `serve`."""
     yield _attempt("Model", partial(_check_models, settings))
     yield _attempt("Database", partial(_check_database, settings))
-    if not (settings.api_keys or is_loopback(host)):
+    if settings.api_keys:
+        roles = (f"{name} is {'+'.join(sorted(key.roles))}" for name, key in settings.api_keys.items())
+        yield CheckResult("Keys", True, f"{', '.join(roles)}.")
+    elif not is_loopback(host):
         yield CheckResult("Keys", False, f"Without {PREFIX}API_KEYS the service will not listen on {host}.")
     if settings.tls_cert:
         yield _attempt("HTTPS", partial(_check_certificate, settings))

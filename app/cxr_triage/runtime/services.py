@@ -25,7 +25,7 @@ from cxr_triage.triage.pipeline import Pipeline, Task, open_pipeline
 from cxr_triage.validation.monitoring.candidate import Candidate
 from cxr_triage.validation.monitoring.monitor import Monitor
 from cxr_triage.validation.monitoring.recorder import Recorder
-from cxr_triage.worklist.audit import AuditTrail, record_transition
+from cxr_triage.worklist.audit import AuditTrail, dicom_actor, record_transition
 from cxr_triage.worklist.database import describe_database, open_database
 from cxr_triage.worklist.listing import Listing
 from cxr_triage.worklist.outbox import Outbox
@@ -102,12 +102,13 @@ class Services:
         return self._assess_film(film, task=task, model=model)
 
     def receive(self, content: bytes, *, too_large: bool = False, sender: str = "") -> StoreStatus:
-        """Take in a DICOM instance, and return once it is committed. Raise `OverloadedError` if full.
+        """Take in an instance that came by C-STORE from the AE title `sender`, and commit it.
 
         The caller has counted `content` with `workers.hold` as it arrived, and releases it afterwards.
+        If the queue is full, `OverloadedError` is raised.
         """
         examine = partial(self.intake.examine, content, too_large=too_large, sender=sender)
-        return self.intake.commit(self.workers.call(examine))
+        return self.intake.commit(self.workers.call(examine), sent_by=dicom_actor(sender))
 
     def listen(self, host: str) -> None:
         """Start the C-STORE and HL7 listeners that have a port. `host` is the address that HTTP is on.
@@ -138,6 +139,8 @@ class Services:
             }
             log.info("Model loaded", extra=details)
         log.info("Database opened", extra={"address": describe_database(self.engine.url)})
+        for name, key in self.settings.api_keys.items():
+            log.info("Key loaded", extra={"key": name, "roles": sorted(key.roles)})
         for worker in self.delivery_workers:
             details = {"destination": worker.destination.name, "address": worker.destination.address}
             log.info("Sending results", extra=details)

@@ -76,18 +76,20 @@ _LOG_MESSAGES = {
 }
 
 # The actors that are no key have a colon, which no key's name can.
-_DICOM = ":dicom"
 _HL7 = ":hl7"
 _SERVICE = ":service"
 
 _ACTIONS_OF_PEERS: dict[type, tuple[AuditAction, str]] = {
-    events.InstanceMoved: (AuditAction.MOVE, _DICOM),
-    events.InstancesRejected: (AuditAction.REJECT, _DICOM),
     events.OrderChanged: (AuditAction.ORDER, _HL7),
     events.ReportFinalized: (AuditAction.FINAL_REPORT, _HL7),
     events.PatientUpdated: (AuditAction.UPDATE_PATIENT, _HL7),
     events.Expired: (AuditAction.EXPIRE, _SERVICE),
 }
+
+
+def dicom_actor(ae_title: str) -> str:
+    """Return the name under which the trail records a sender by C-STORE."""
+    return f":dicom:{ae_title}"
 
 
 def record_transition(connection: sa.Connection, transition: Transition) -> None:
@@ -175,10 +177,15 @@ def _cause_of(transition: Transition) -> tuple[AuditAction, str] | None:
             return AuditAction.MARK_READ, event.reader
         case events.MarkedUnread():
             return AuditAction.MARK_UNREAD, event.reader
+        # An instance that nobody sent is being moved because the RIS merged its patient with another.
+        case events.InstanceMoved():
+            return AuditAction.MOVE, event.arrival.sent_by if event.arrival else _HL7
         case events.InstanceReceived():
             known = transition.before.instances if transition.before else {}
             is_correction = event.moved_from or event.header.sop_instance_uid in known
-            return AuditAction.CORRECT if is_correction else AuditAction.RECEIVE, _DICOM
+            return AuditAction.CORRECT if is_correction else AuditAction.RECEIVE, event.sent_by or _HL7
+        case events.InstancesRejected():
+            return AuditAction.REJECT, event.sent_by
     return _ACTIONS_OF_PEERS.get(type(event))
 
 

@@ -22,6 +22,8 @@ class InstanceReceived:
     """The heatmap of each class, by label."""
     assessment: Assessment | None = field(default=None, repr=False)
     """For observers. It is not stored."""
+    sent_by: str = ""
+    """The sender, as the audit trail names it."""
     moved_from: str | None = None
     """The repository adds the `id` of the study that held this instance until now."""
     first_received_at: datetime | None = None
@@ -39,6 +41,8 @@ class InstancesRejected:
     """The meaning of the note's title, such as "Rejected for Patient Safety Reasons"."""
     evidence: tuple[FilmReference, ...] = ()
     """The series and the class of each instance, where the note gives them."""
+    sent_by: str = ""
+    """The sender, as the audit trail names it."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Request, Response
 
 from cxr_triage.api.body import DICOM_UPLOAD, Part, read_instances
-from cxr_triage.api.dependencies import ServicesDep, requires
+from cxr_triage.api.dependencies import KeyName, ServicesDep, requires
 from cxr_triage.api.problems import ApiError, problems
 from cxr_triage.ingest.intake import StoreStatus
 from cxr_triage.ingest.stow import JSON, XML, http_status, write_response
@@ -45,20 +45,20 @@ router = APIRouter(prefix="/dicomweb", tags=["PACS"], dependencies=[requires(Rol
 
 
 @router.post("/studies", summary="Store films (STOW-RS)", **_ROUTE)
-async def store_films(request: Request, services: ServicesDep) -> Response:
+async def store_films(request: Request, services: ServicesDep, key: KeyName) -> Response:
     """The films join the worklist, and their results go to each destination that is set."""
-    return await _store(request, services, None)
+    return await _store(request, services, key, None)
 
 
 @router.post("/studies/{uid}", summary="Store the films of one study (STOW-RS)", **_ROUTE)
-async def store_study(uid: StudyUid, request: Request, services: ServicesDep) -> Response:
+async def store_study(uid: StudyUid, request: Request, services: ServicesDep, key: KeyName) -> Response:
     """An instance with any other Study Instance UID is refused."""
-    return await _store(request, services, uid)
+    return await _store(request, services, key, uid)
 
 
-async def _store(request: Request, services: Services, study_uid: str | None) -> Response:
+async def _store(request: Request, services: Services, key: str, study_uid: str | None) -> Response:
     services.workers.admit()
-    upload = _Upload(services, study_uid)
+    upload = _Upload(services, key, study_uid)
     try:
         async with aclosing(read_instances(request, limit=MAX_BODY_BYTES, max_parts=MAX_INSTANCES)) as parts:
             async for part in parts:
@@ -77,9 +77,10 @@ async def _store(request: Request, services: Services, study_uid: str | None) ->
 class _Upload:
     """The instances of one request. They are examined side by side, and committed in the order sent."""
 
-    def __init__(self, services: Services, study_uid: str | None) -> None:
+    def __init__(self, services: Services, key: str, study_uid: str | None) -> None:
         self.jobs: list[asyncio.Task[StoreStatus]] = []
         self._services = services
+        self._key = key
         self._study_uid = study_uid
         self._room = asyncio.Semaphore(services.workers.count + 1)  # One commits while the others work.
         self._has_failed = False
@@ -102,7 +103,7 @@ class _Upload:
             del part, examine  # The bytes no longer count against the limit on memory.
             if previous:
                 await previous  # A correction may follow its original in one request.
-            return await asyncio.to_thread(intake.commit, examined)
+            return await asyncio.to_thread(intake.commit, examined, sent_by=self._key)
         except Exception:
             self._has_failed = True
             raise

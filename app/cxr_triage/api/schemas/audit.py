@@ -45,8 +45,8 @@ class AuditEntryView(BaseModel):
     id: int = Field(description="It rises with each entry.", examples=[812])
     at: datetime = Field(description="When it was done.")
     actor: str = Field(
-        description="The key's name. `:dicom` is a sender of films, `:hl7` the RIS, and `:service` the "
-        "service itself.",
+        description="The key's name. `:dicom:` and an AE title is a sender by C-STORE, `:hl7` the RIS, and "
+        "`:service` the service itself.",
         examples=["ward"],
     )
     action: AuditAction = Field(description="What was done.", examples=["open"])
