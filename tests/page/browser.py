@@ -14,6 +14,7 @@ MID = "Mid, Mia"
 LOW = "Low, Lee"
 
 _KEY_PAUSE_MS = 500
+_DOUBLE_TAP_MS = 500
 _SETTLE_MS = 700
 _REFRESH_MS = 3000
 
@@ -140,6 +141,12 @@ def press(page, *keys):
     for key in keys:
         page.keyboard.press(key)
         elapse(page, _KEY_PAUSE_MS)
+
+
+def tap(page, selector):
+    """Tap once. Chromium counts taps by the real clock, so this waits until it cannot be a double tap."""
+    page.wait_for_timeout(_DOUBLE_TAP_MS)
+    page.tap(selector)
 
 
 def expect_phase(page, phase):

@@ -20,6 +20,7 @@ from tests.page.browser import (
     quiet,
     refresh,
     row,
+    tap,
 )
 from tests.sending import listed
 
@@ -58,10 +59,10 @@ def test_a_touch_screen_marks_and_undoes(room, ward):
     row(page, SICK).tap()
     for name in (SICK, MID):
         look_at(page, name)
-        page.tap("#agree")
+        tap(page, "#agree")
     look_at(page, LOW)
     for name in (MID, SICK):
-        page.tap("#undo")
+        tap(page, "#undo")
         look_at(page, name)
 
     expect(page.locator("#undo")).to_be_hidden()
