@@ -1,5 +1,6 @@
 """`cxr-triage check`, against real and broken connections."""
 
+from cxr_triage.inference.bundle import SHIPPED
 from tests.machine import free_port
 
 SECRET = "a webhook secret, long enough"
@@ -23,11 +24,13 @@ def test_a_working_setup_passes_and_nothing_is_created(run, orthanc, receiver, c
         WEBHOOK_URL=receiver.url,
         WEBHOOK_SECRET=SECRET,
         SHADOW="true",
+        CANDIDATE_DIR=SHIPPED / "ssl-transfer",
         API_KEYS="pacs:sender:first-secret, reader:second-secret",
     )
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
     lines = lines_of(result)
     assert list(lines) == ["model", "database", "keys", "https", "c-store", "pacs", "webhook", "shadow"]
+    assert "The candidate ssl-transfer" in lines["model"][1]
     assert lines["keys"][1] == "Keys: pacs is sender, reader is operator+reader+sender."
     assert not (tmp_path / "data").exists()
 

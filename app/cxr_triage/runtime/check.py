@@ -55,13 +55,15 @@ def _attempt(part: str, check: Callable[[], str]) -> CheckResult:
 
 def _check_models(settings: ServiceSettings) -> str:
     pipeline = open_pipeline(settings)
-    if settings.candidate_dir:
-        open_candidate_pipeline(Bundle.open(settings.candidate_dir), pipeline.bundle, settings)
     manifest = pipeline.default.manifest
     findings = ", ".join(spec.words for spec in pipeline.findings)
-    return (
-        f"{manifest.name} {manifest.version} runs on {pipeline.default.provider}, and looks for {findings}."
-    )
+    provider = pipeline.default.provider
+    message = f"{manifest.name} {manifest.version} runs on {provider}, and looks for {findings}."
+    if settings.candidate_dir:
+        candidate = Bundle.open(settings.candidate_dir)
+        open_candidate_pipeline(candidate, pipeline.bundle, settings)
+        message += f" The candidate {candidate.manifest.name} {candidate.manifest.version} loads too."
+    return message
 
 
 def _check_database(settings: ServiceSettings) -> str:
