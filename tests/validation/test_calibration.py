@@ -262,6 +262,16 @@ def test_verdicts_calibrate_with_no_films(bundle):
     assert rates(films, search(bundle, converted, Aims()).bundle)[1] < 0.25
 
 
+def test_easy_abnormal_films_do_not_hide_missed_opacities():
+    films = site(100, 200, shift=4) + site(400, 0, shift=8, label="abnormal", seed=1)
+    outcome = search(FORMAT_2, films, Aims())
+    assert outcome.bundle is not None
+    missed, flagged, lost = rates(site(1000, 1000, shift=4, seed=2), outcome.bundle)
+    assert missed < 0.1
+    assert flagged < 0.15
+    assert lost == 0
+
+
 def test_the_curve_is_measured_on_films_that_were_not_drawn():
     held_out = site(100, 100, shift=3, seed=1)
     curve = calibration_curve(FORMAT_2, site(100, 100, shift=3), held_out, sizes=[100], draws=3, aims=Aims())

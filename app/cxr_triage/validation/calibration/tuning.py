@@ -167,6 +167,10 @@ def _thresholds(
         needed = min(threshold_for_sensitivity(scores[group], sensitivity) for group in groups)
         place(name, min(ceilings[name], _centred(needed, logits[name][clear])))
 
+    # Opacity answers for all sick films, but the easy ones must not hide its misses among its own.
+    named = np.array([bool(film.record.shows(OPACITY)) for film in films])
+    for_opacity = [sick, named] if named.sum() >= films_needed(sensitivity) else [sick]
+
     ceilings: dict[str, float] = {}
     for name in tunable:
         alone = _centred(threshold_for_sensitivity(logits[name][own[name]], sensitivity), logits[name][clear])
@@ -176,9 +180,9 @@ def _thresholds(
         ceilings[name] = max(alone, float(_logits(specs[name].threshold)))
         place(name, ceilings[name])
     for name in tunable:
-        settle(name, [own[name], sick] if name == OPACITY else [own[name]])
+        settle(name, [own[name], *for_opacity] if name == OPACITY else [own[name]])
     if OPACITY in tunable:  # The others now flag more, so opacity may not need to go as low.
-        settle(OPACITY, [sick, *(own[name] for name in tunable)])
+        settle(OPACITY, [*for_opacity, *(own[name] for name in tunable)])
     return tuple(specs.values())
 
 
