@@ -45,7 +45,10 @@ def store(http, study):
     body = b"--b\r\nContent-Type: application/dicom\r\n\r\n%s\r\n--b--\r\n" % films.write(study)
     headers = {"Content-Type": 'multipart/related; type="application/dicom"; boundary=b'}
     for tries in (1, 2):
-        response = http.post(f"/dicomweb/studies/{study.StudyInstanceUID}", content=body, headers=headers)
+        try:
+            response = http.post(f"/dicomweb/studies/{study.StudyInstanceUID}", content=body, headers=headers)
+        except httpx.RemoteProtocolError:  # The replica died between the answer's headers and its body.
+            continue
         if response.status_code == 200:
             return tries
         assert response.json()["code"] == "replica_lost"

@@ -11,13 +11,13 @@ from tests.worklist.ward import Ward
 KEYS = "ann:anns-own-key,bob:bobs-own-key,pacs:sender:the-pacs-key"
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def browser():
     with chromium() as browser:
         yield browser
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("page")
     with Server(folder / "log", DATA_DIR=folder, API_KEYS=KEYS) as server:
