@@ -80,6 +80,9 @@ def robust(
     start: StartFrom = RESNET50,
     pretrained: Pretrained = True,
     without: Without = None,
+    teacher: Annotated[
+        list[Path] | None, Option(exists=True, help="A finished `robust` run to learn from. Repeat it.")
+    ] = None,
     config: RobustConfig,
     augmentation: AugmentationConfig,
 ) -> None:
@@ -93,7 +96,9 @@ def robust(
     others = read_catalog(refuse)
     is_bundle = pretrained and Path(start, MANIFEST).is_file()
     first = Bundle.open(Path(start)) if is_bundle else InitialWeights.of(start, pretrained=pretrained)
-    train_robust(run, films, others, first, config, augmentation, without=without or [])
+    train_robust(
+        run, films, others, first, config, augmentation, without=without or [], teachers=teacher or []
+    )
     echo(f"{run} is finished and ready to export.")
 
 

@@ -1,6 +1,7 @@
 """The one training loop: each stage of each recipe is a `TrainingModule`, and `fit` runs it."""
 
 import math
+import multiprocessing
 import os
 import signal
 from collections.abc import Callable, Sequence
@@ -65,11 +66,14 @@ class TrainingModule(lightning.LightningModule):
             self.example, films=self.film_count, count=count, seed=seed, weights=self.weights
         )
         on_gpu = self.device.type == "cuda"
+        # Forked workers share the films in memory. Any other kind would be sent a copy in every epoch.
+        can_fork = on_gpu and "fork" in multiprocessing.get_all_start_methods()
         return DataLoader(
             draws,
             min(self.config.batch_size, count) // self.trainer.world_size,
             drop_last=True,
-            num_workers=min(16, usable_cores() // self.trainer.num_devices) if on_gpu else 0,
+            num_workers=min(16, usable_cores() // self.trainer.num_devices) if can_fork else 0,
+            multiprocessing_context="fork" if can_fork else None,
             pin_memory=on_gpu,
         )
 
@@ -133,6 +137,7 @@ def fit(module: TrainingModule, folder: Path | None = None, callbacks: Sequence[
         num_nodes=processes // local,
         sync_batchnorm=on_gpu and processes > 1,
         max_epochs=module.config.epochs,
+        benchmark=on_gpu,
         precision=choose_precision(),
         reload_dataloaders_every_n_epochs=1,
         callbacks=[*callbacks, *savers, TQDMProgressBar(refresh_rate=10)],

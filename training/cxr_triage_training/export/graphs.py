@@ -27,7 +27,7 @@ def input_graph(films: Tensor) -> ModelProto:
 def encoder_graph(encoder: Encoder, films: Tensor, maps: Sequence[str]) -> ModelProto:
     """Trace an encoder up to its last feature maps, which take the names in `maps`."""
     inputs = {"standardised": standardise(films)}
-    return _trace(encoder, lambda grey: encoder.body(grey)[-len(maps) :], inputs, maps)
+    return _trace(encoder, lambda grey: encoder.feature_maps(grey)[-len(maps) :], inputs, maps)
 
 
 def class_graph(head: LinearHead, coarse: Tensor) -> ModelProto:

@@ -6,6 +6,7 @@ from typing import Any, Self
 import timm
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import layer_norm
 
 from cxr_triage_training.models.autoencoder import AUTOENCODER, Blocks
 
@@ -45,7 +46,14 @@ class Encoder(nn.Module):
 
     def stages(self, films: Tensor) -> list[Tensor]:
         """Return the feature map at each stride, finest first."""
-        return list(self.body(standardise(films)))
+        return self.feature_maps(standardise(films))
+
+    def feature_maps(self, standardised: Tensor) -> list[Tensor]:
+        """Return what `stages` does, for films that are already standardised."""
+        maps = list(self.body(standardised))
+        if self.architecture.startswith("convnext"):
+            maps[-2:] = (layer_norm(each.movedim(1, 3), each.shape[1:2]).movedim(3, 1) for each in maps[-2:])
+        return maps
 
     def forward(self, films: Tensor) -> Tensor:
         """Return the last feature map."""

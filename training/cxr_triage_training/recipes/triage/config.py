@@ -23,6 +23,9 @@ class RobustConfig(TrainConfig):
     consistency: Annotated[
         float, Option(min=0, help="The weight of the loss between the two renderings of each film.")
     ] = 1.0
+    distillation: Annotated[
+        float, Option(min=0, help="The weight of the loss against the teachers' answers, if there are any.")
+    ] = 2.0
 
 
 @dataclass(frozen=True, kw_only=True)

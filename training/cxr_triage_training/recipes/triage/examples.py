@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple
 
@@ -29,6 +30,8 @@ UNKNOWN = -1.0
 
 _LARGEST_SIDE = 256
 _RARE_FINDING_BOOST = 2.5
+_PRESUMED_ABSENT = "pneumothorax"
+"""It is so rare that a site which names none is taken to have none. Otherwise cavities are called one."""
 _OTHERS = 0.04
 """Pictures to refuse are drawn this often for each chest film."""
 _LEAST_LOST = 0.1
@@ -73,6 +76,7 @@ class Examples:
     """Draws pairs of examples from chest `films`, and from `others` that the gate must refuse."""
 
     def __init__(self, films: Sequence[Record], others: Sequence[Record], config: AugmentationConfig) -> None:
+        films = _presume_absent(films, _PRESUMED_ABSENT)
         self.records = [*films, *others]
         self.config = config
         self.findings = learnable_findings(films)
@@ -198,6 +202,15 @@ def learnable_findings(films: Sequence[Record]) -> list[str]:
     return [name for name in KNOWN_FINDINGS if {True, False} <= {film.shows(name) for film in films}]
 
 
+def _presume_absent(films: Sequence[Record], finding: str) -> list[Record]:
+    """Mark a finding as absent from every film of the sites where no film is known to show it."""
+    sites = {film.site for film in films if film.shows(finding)}
+    return [
+        film if film.site in sites else replace(film, findings={**film.findings, finding: False})
+        for film in films
+    ]
+
+
 def _load(record: Record) -> _Annotated:
     """Keep the film near its own size, so that it is resampled no more often than in the service."""
     whole = read_film(record.path).pixels
@@ -272,7 +285,8 @@ def _reframe(mask: Grey | None, frame: Frame, shape: tuple[int, ...]) -> Grey:
 
 
 def _cells(masks: Sequence[Grey], cells: int) -> Floats:
-    return (np.stack([square(mask, cells) for mask in masks]) / 255).astype(np.float32)
+    small = [square(mask, cells) if mask.any() else mask[:cells, :cells] for mask in masks]
+    return (np.stack(small) / 255).astype(np.float32)
 
 
 def _sides(lungs: Grey | None, frame: Frame, shape: tuple[int, ...]) -> list[Grey]:

@@ -19,13 +19,13 @@ def binary_loss(logits: Tensor, targets: Tensor) -> Tensor:
 def lung_loss(logits: Tensor, lungs: Tensor, known: Tensor) -> Tensor:
     """Return the cross-entropy of both lungs' maps, over the films whose lungs are `known`."""
     costs = binary_cross_entropy_with_logits(logits, lungs, reduction="none")
-    return _weighted_mean(costs.mean((1, 2, 3)), known)
+    return weighted_mean(costs.mean((1, 2, 3)), known)
 
 
 def lesion_loss(logits: Tensor, involved: Tensor, lungs: Tensor, known: Tensor) -> Tensor:
     """Count only lung, so that the clear lung of a sick film teaches "clear" at that film's own hospital."""
     costs = binary_cross_entropy_with_logits(logits, involved, reduction="none")
-    return _weighted_mean(costs, (lungs + 0.02) * known[:, None, None])
+    return weighted_mean(costs, (lungs + 0.02) * known[:, None, None])
 
 
 def attention_loss(scores: Tensor, regions: Tensor, chosen: Tensor) -> Tensor:
@@ -33,14 +33,15 @@ def attention_loss(scores: Tensor, regions: Tensor, chosen: Tensor) -> Tensor:
     regions = avg_pool2d(regions, 2).flatten(2)
     best = regions.amax(2, keepdim=True)
     inside = (scores.flatten(2).softmax(2) * regions / (best + 1e-6)).sum(2)
-    return _weighted_mean(-(inside + 1e-3).log(), chosen & (best[:, :, 0] > 0))
+    return weighted_mean(-(inside + 1e-3).log(), chosen & (best[:, :, 0] > 0))
 
 
 def disagreement(values: Tensor, comparable: Tensor) -> Tensor:
     """Return the gap between the two renderings of each film, which are the two halves of a batch."""
     first, second = values.flatten(1).chunk(2)
-    return _weighted_mean(smooth_l1_loss(first, second, reduction="none", beta=0.05).mean(1), comparable)
+    return weighted_mean(smooth_l1_loss(first, second, reduction="none", beta=0.05).mean(1), comparable)
 
 
-def _weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    """Return the mean of `values` by `weights`, or 0 if nothing has any weight."""
     return (values * weights).sum() / weights.sum().clamp(min=1)

@@ -1,5 +1,7 @@
 """One training step of the default model: classes, findings, maps and the gate, learned together."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,6 +14,7 @@ from cxr_triage_training.models.network import Network
 from cxr_triage_training.recipes.triage import losses
 from cxr_triage_training.recipes.triage.config import RobustConfig
 from cxr_triage_training.recipes.triage.examples import Example, Examples
+from cxr_triage_training.recipes.triage.teachers import Answers, Teachers
 
 _HEAD_RATE = 3
 """The heads learn this many times as fast as the encoder, since some of them start from nothing."""
@@ -22,13 +25,13 @@ class TriageModule(TrainingModule):
 
     config: RobustConfig
 
-    def __init__(self, network: Network, examples: Examples, config: RobustConfig) -> None:
+    def __init__(
+        self, network: Network, examples: Examples, config: RobustConfig, teachers: Sequence[Network] = ()
+    ) -> None:
         super().__init__(config, films=len(examples.records), weights=examples.weights())
         self.network = network
         self.examples = examples
-        # The first layers see edges, which hospitals share, and cost a sixth of the time to train.
-        for name, layer in network.encoder.body.named_children():
-            layer.requires_grad_(name not in ("conv1", "bn1", "layer1"))
+        self.teachers = Teachers(teachers) if teachers else None
 
     def optimizer(self, parameters: list[torch.nn.Parameter]) -> torch.optim.Optimizer:
         """Use AdamW, with a higher rate for the heads."""
@@ -87,9 +90,13 @@ class TriageModule(TrainingModule):
             "framing": 0.3 * losses.binary_loss(framing_logits, framing),
             "lungs": 2 * losses.lung_loss(map_logits[:, :2], maps[:, :2], has_lungs),
             "lesions": 2 * losses.lesion_loss(map_logits[:, 2], involved, lungs, has_lesions),
-            "attention": 0.2 * losses.attention_loss(heatmaps * 8, class_regions, explained),
+            "attention": 0.3 * losses.attention_loss(heatmaps * 8, class_regions, explained),
             "boxes": 0.1 * losses.attention_loss(finding_maps / 4, regions, findings > 0),
             "consistency": self.config.consistency * consistency,
         }
+        if self.teachers:
+            answers = Answers(logits, finding_logits, map_logits)
+            distillation = self.teachers.loss(films, answers, views == View.FRONTAL)
+            terms["distillation"] = self.config.distillation * distillation
         self.log_dict(terms)
         return torch.stack(list(terms.values())).sum()

@@ -14,7 +14,7 @@ from cxr_triage.inference.manifest import FOUR_CLASSES, OPACITY
 from cxr_triage.validation.catalog import Record, select
 from cxr_triage.validation.catalog.labels import allowed
 from cxr_triage.validation.catalog.selection import check_names, describe, training_films
-from cxr_triage_training.engine.runs import InitialWeights, Run
+from cxr_triage_training.engine.runs import NETWORK, History, InitialWeights, Run
 from cxr_triage_training.engine.trainer import fit
 from cxr_triage_training.export.restore import initial_weights, restore
 from cxr_triage_training.models.network import Network
@@ -39,8 +39,12 @@ def train_robust(
     augmentation: AugmentationConfig,
     *,
     without: Sequence[str],
+    teachers: Sequence[Path] = (),
 ) -> None:
-    """Train into `folder`. `others` are images to refuse, labelled by kind. Both may hold every split."""
+    """Train into `folder`. `others` are images to refuse, labelled by kind. Both may hold every split.
+
+    `teachers` are finished runs of this stage, whose answers the network learns beside the labels.
+    """
     check_names(without, [*films, *others])
     films, others = (
         training_films(select(records, without=without, strict=False)) for records in (films, others)
@@ -48,6 +52,9 @@ def train_robust(
     _check(films, config)
     first = initial_weights(start) if isinstance(start, Bundle) else start
     details = {"without": sorted(without), **asdict(augmentation), "to_refuse": describe(others)}
+    taught_by = [_teacher(path, learnable_findings(films), without) for path in teachers]
+    if taught_by:
+        details["teachers"] = [history for _, history in taught_by]
     run = Run(folder, "robust", first, config, films, **details)
     if run.finished:
         return
@@ -59,10 +66,21 @@ def train_robust(
         network.take_heads(first.network)
     steps = config.epochs * (config.films_per_epoch or len(examples.records)) // config.batch_size
     average = EMAWeightAveraging(decay=_AVERAGE_DECAY, update_every_n_steps=_AVERAGE_EVERY)
-    fit(
-        TriageModule(network, examples, config), folder, [average] if steps >= _LEAST_STEPS_TO_AVERAGE else []
-    )
+    module = TriageModule(network, examples, config, [teacher for teacher, _ in taught_by])
+    fit(module, folder, [average] if steps >= _LEAST_STEPS_TO_AVERAGE else [])
     run.finish_network(network)
+
+
+def _teacher(run: Path, findings: Sequence[str], without: Sequence[str]) -> tuple[Network, History]:
+    """Load a teacher. One that saw a site that is left out would pass on what it learned there."""
+    if not (run / NETWORK).is_file():
+        raise SetupError("unfinished_run", f"{run} holds no finished classifier.")
+    network, training = Network.load(run / NETWORK)
+    if network.findings != tuple(findings):
+        raise SetupError("bad_teacher", f"{run} must be a `train robust` run on {', '.join(findings)}.")
+    if seen := set(without) - set(training["stages"][-1]["without"]):
+        raise SetupError("bad_teacher", f"{run} was not trained without {', '.join(sorted(seen))}.")
+    return network, training["stages"]
 
 
 def _renderings(examples: Examples, size: int) -> Grey:
