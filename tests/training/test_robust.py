@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
+from cxr_triage.errors import SetupError
 from cxr_triage.imaging import square
 from cxr_triage.inference.bundle import SHIPPED, Bundle
 from cxr_triage.inference.manifest import FOUR_CLASSES
@@ -13,11 +14,13 @@ from cxr_triage.triage.gate import View
 from cxr_triage.validation.catalog import read_catalog
 from cxr_triage_training.engine.runs import NETWORK
 from cxr_triage_training.export.restore import initial_weights, restore
+from cxr_triage_training.models.encoder import Encoder
 from cxr_triage_training.models.network import Network
 from cxr_triage_training.recipes.triage.augmentation import transplant
 from cxr_triage_training.recipes.triage.config import AugmentationConfig
 from cxr_triage_training.recipes.triage.examples import UNKNOWN, Examples
 from cxr_triage_training.recipes.triage.losses import attention_loss, lesion_loss, partial_label_loss
+from cxr_triage_training.recipes.triage.teachers import Answers, Teachers
 from tests.films import chest, leg
 from tests.training.tiny import TINY, last_stage, run, write_catalog
 
@@ -159,3 +162,48 @@ def test_a_bundle_turns_back_into_a_network_that_answers_alike():
     served = Session(bundle, device="cpu").run(films[0])["logits"]
     assert network.eval().logits(films, batch_size=2)[0].numpy() == pytest.approx(served, abs=0.4)
     assert np.array_equal(list(network.finding_heads().values()), bundle.heads)
+
+
+def test_a_site_that_names_no_pneumothorax_is_taken_to_have_none(tmp_path):
+    sick, normal = read_catalog(write_catalog(tmp_path, ["covid", "normal"], train=1, test=0))
+    named = replace(sick, site="names it", findings={"pneumothorax": True})
+    films = [named, replace(sick, site="names it"), replace(sick, site="silent"), normal]
+    examples = Examples(films, [], AugmentationConfig(spoiled=0, incomplete=0))
+    column = examples.findings.index("pneumothorax")
+    targets = [examples.draw(index, np.random.default_rng(0), 64)[0].findings[column] for index in range(3)]
+    assert targets == [1, UNKNOWN, 0]
+
+
+def test_a_student_is_drawn_to_one_answer_for_both_renderings_of_a_chest():
+    teacher = Network(Encoder("test_resnet", pretrained=False), FOUR_CLASSES, input_size=64, findings=["a"])
+    films = torch.from_numpy(np.stack([square(film, 64) for film in (chest(), leg(), 255 - chest(), leg())]))
+    with torch.no_grad():
+        taught = teacher.eval().triage.findings(teacher.encoder(films))
+    findings = torch.zeros(4, 1, requires_grad=True)
+    student = Answers(torch.zeros(4, 4), findings, torch.zeros(4, 3, 4, 4))
+    Teachers([teacher]).loss(films, student, torch.tensor([True, False, True, False])).backward()
+    pull = (0.5 - taught[[0, 2]].mean().sigmoid().item()) / 2
+    assert taught[0] != taught[2]
+    assert findings.grad[:, 0].tolist() == pytest.approx([pull, 0, pull, 0], abs=1e-6)
+
+
+def test_a_run_records_its_teacher_and_refuses_one_that_saw_the_site_left_out(tmp_path):
+    films = write_catalog(tmp_path / "films", foreign=2)
+    others = write_catalog(tmp_path / "others", ("photo",))
+    options = ("--refuse", others, "--epochs", 1, "--sizes", 64, *TINY)
+    teacher = tmp_path / "teacher"
+    run("train", "robust", films, teacher, *options)
+    run("train", "robust", films, tmp_path / "student", *options, "--teacher", teacher)
+    assert last_stage(tmp_path / "student")["teachers"][0][-1] == last_stage(teacher)
+    with pytest.raises(SetupError, match="was not trained without elsewhere"):
+        run(
+            "train",
+            "robust",
+            films,
+            tmp_path / "leaky",
+            *options,
+            "--teacher",
+            teacher,
+            "--without",
+            "elsewhere",
+        )
