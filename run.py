@@ -3,33 +3,71 @@
 python3 run.py serve [OPTIONS]   start the service; installs no PyTorch
 python3 run.py test [OPTIONS]    run the tests; OPTIONS go to pytest
 python3 run.py check             check style, types and import directions
+
+Whichever Python runs this file, .venv is built with the one that .python-version names.
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
+SERIES = (ROOT / ".python-version").read_text(encoding="utf-8").strip()
 VENV = ROOT / ".venv"
 PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
 CHECKS = (["ruff", "check"], ["ruff", "format", "--check"], ["lint-imports"], ["mypy"])
 
 
+def find_python() -> str:
+    """Return the path of an interpreter of the project's Python series, or exit with what to install."""
+    # A version manager's shim may be on the path without working, so each candidate is asked what it is.
+    found = (shutil.which(f"python{SERIES}", path=folder) for folder in os.get_exec_path())
+    candidates = [[sys.executable], *([path] for path in found if path)]
+    if os.name == "nt" and shutil.which("py"):
+        candidates.append(["py", f"-{SERIES}"])
+    question = "import sys; print('%d.%d' % sys.version_info[:2], sys.executable)"
+    for candidate in candidates:
+        answer = subprocess.run([*candidate, "-c", question], cwd=ROOT, capture_output=True, text=True)
+        series, _, path = answer.stdout.strip().partition(" ")
+        if series == SERIES:
+            return path
+    sys.exit(
+        f"cxr-triage needs Python {SERIES}, the newest that ONNX Runtime has a build for, and found no "
+        f"python{SERIES} on the PATH.\nInstall it beside your own Python, with your package manager or "
+        f"`uv python install {SERIES}`, and run this command again."
+    )
+
+
+def prepare_environment() -> None:
+    """Make .venv. One that is there is cleared only if its Python is of another series or has gone."""
+    settings = VENV / "pyvenv.cfg"
+    text = settings.read_text(encoding="utf-8") if settings.exists() else ""
+    is_current = re.search(rf"^version(_info)? = {re.escape(SERIES)}\b", text, re.MULTILINE)
+    if not (is_current and shutil.which("python", path=str(PROGRAMS))):
+        python = find_python()
+        doing = "Rebuilding" if text else "Making"
+        print(f"{doing} {VENV} with Python {SERIES}", file=sys.stderr, flush=True)
+        subprocess.run([python, "-m", "venv", *(["--clear"] if text else []), VENV], check=True)
+    elif not shutil.which("pip", path=str(PROGRAMS)):
+        subprocess.run([PROGRAMS / "python", "-m", "ensurepip", "--default-pip"], check=True)
+
+
 def install(*, for_tests: bool) -> None:
-    """Adds to the environment and never clears it. Does nothing until the requirements change."""
+    """Add to the environment what a command needs. This does nothing until the requirements change."""
+    prepare_environment()
     requirements = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt"))
     stamp = VENV / ("installed-test" if for_tests else "installed-serve")
     if stamp.exists() and stamp.read_bytes() == requirements:
         return
     print(f"Installing into {VENV}", file=sys.stderr, flush=True)
-    if not shutil.which("pip", path=str(PROGRAMS)):
-        subprocess.run([sys.executable, "-m", "venv", VENV], check=True)
-    target = ".[test]" if for_tests else "."
+    # The tests import a small part of their libraries, and compile that part as they go.
+    target = [".[test]", "--no-compile"] if for_tests else ["."]
     pip = [str(PROGRAMS / "python"), "-m", "pip"]
     subprocess.run(
-        [*pip, "install", "--constraint", "constraints.txt", "--editable", target], cwd=ROOT, check=True
+        [*pip, "install", "--constraint", "constraints.txt", "--editable", *target], cwd=ROOT, check=True
     )
     stamp.write_bytes(requirements)
 
@@ -58,8 +96,6 @@ def main(command: str = "", *options: str) -> int:
 
 
 if __name__ == "__main__":
-    if sys.version_info < (3, 11):
-        sys.exit("cxr-triage needs Python 3.11 or newer.")
     try:
         sys.exit(main(*sys.argv[1:]))
     except subprocess.CalledProcessError:

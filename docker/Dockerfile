@@ -1,4 +1,4 @@
-FROM python:3.11-slim-bookworm AS base
+FROM python:3.14-slim-trixie AS base
 
 FROM base AS install
 # "[cuda]" adds the CUDA libraries, and "[training]" PyTorch.

@@ -127,6 +127,13 @@ def test_each_platform_gets_one_onnx_runtime(system, machine, runtime):
     ]
 
 
+def test_every_file_that_names_the_python_series_agrees():
+    series = (ROOT / ".python-version").read_text().strip()
+    assert PROJECT["requires-python"] == f"=={series}.*"
+    assert f"FROM python:{series}-" in (ROOT / "docker/Dockerfile").read_text()
+    assert f"--python-version {series} " in (ROOT / "constraints.txt").read_text()
+
+
 def test_the_constraints_pin_every_dependency_within_its_bounds():
     lines = (ROOT / "constraints.txt").read_text().splitlines()
     pins = dict(line.split("==") for line in lines if not line.startswith("#"))
