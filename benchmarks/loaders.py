@@ -8,7 +8,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from torch.utils.data import DataLoader
 
 from benchmarks.bench import Bench
 from cxr_triage.cores import usable_cores
@@ -74,6 +73,6 @@ def _with_masks(paths: list[Path], file: Path) -> list[Record]:
 def _time(example: Example, films: int, count: int) -> float:
     draws = EpochDataset(example, films=films, count=count, seed=(0, 0))
     start = time.perf_counter()
-    for _ in DataLoader(draws, _BATCH, num_workers=min(16, usable_cores())):
+    for _ in draws.loader(_BATCH, workers=min(16, usable_cores())):
         pass
     return time.perf_counter() - start

@@ -1,5 +1,7 @@
 """Few-shot learning, on the autoencoder and on the default model's encoder."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -84,6 +86,14 @@ def test_weighted_sampling_evens_the_classes(balanced, rare):
     module = TwoLayers(torch.eye(40), [0] * 36 + [1] * 4, FewShotConfig(balanced=balanced))
     draws = EpochDataset(module.example, films=40, count=40, seed=(0, 0), weights=module.weights)
     assert sum(target for _, target in draws) == rare
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_a_loaders_worker_draws_the_same_batches_from_a_recipe_that_cannot_be_pickled():
+    draws = EpochDataset(lambda index, rng: index + rng.random(), films=6, count=6, seed=(0, 0))
+    batches = [batch.tolist() for batch in draws.loader(3, workers=1, timeout=60)]
+    assert batches == [[draws[index] for index in range(start, start + 3)] for start in (0, 3)]
 
 
 @pytest.fixture
