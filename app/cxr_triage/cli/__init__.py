@@ -1,7 +1,10 @@
 """The `cxr-triage` command. Each subcommand imports what it needs when it runs, so that all start quickly."""
 
 import sys
+import threading
 from typing import NoReturn
+
+from tqdm import tqdm
 
 from cxr_triage.errors import TriageError
 
@@ -23,6 +26,8 @@ def main() -> None:
     # The commands of other packages import helpers from this one, so importing it must not load them.
     from cxr_triage.cli.commands import cli
 
+    # tqdm's own lock spans processes. It starts a helper process, which warns if the command is killed.
+    tqdm.set_lock(threading.RLock())
     try:
         cli(prog_name="cxr-triage")
     except TriageError as error:
