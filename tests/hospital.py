@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import hl7
-from hl7.client import MLLPClient
+from hl7.client import MLLPClient, MLLPException
 from pydicom import dcmread
 from pynetdicom import AE
 
@@ -100,10 +100,12 @@ def update(patient="P-1", name="Doe^Janet", *, merged=None, **header):
 
 def send_hl7(port, text):
     """Send text or bytes. Return the acknowledgement as python-hl7 reads it, or None if none came."""
-    with MLLPClient("127.0.0.1", port) as client:
-        client.socket.settimeout(60)
-        answer = client.send_message(text if isinstance(text, bytes) else text.encode())
-    return hl7.parse(answer.strip(b"\x0b\x1c\r"), encoding="latin-1") if answer else None
+    with MLLPClient("127.0.0.1", port, timeout=60) as client:
+        try:
+            answer = client.send_message(text)
+        except MLLPException:  # The connection was closed before a whole answer came.
+            return None
+    return hl7.parse(answer.strip(b"\x0b\x1c\r"), encoding="latin-1")
 
 
 def is_accepted(port, text):

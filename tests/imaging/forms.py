@@ -145,7 +145,7 @@ FORMS = {
     "png 16-bit alpha": lambda: codecs.png_encode(deepen(np.dstack([OPAQUE, FILM]), 16)),
     "png palette": palette_png,
     "png interlaced": lambda: writers.grey_png(FILM, interlaced=True),
-    "png animated, one frame": lambda: picture(FILM, save_all=True, default_image=True),
+    "png animated, one frame": lambda: writers.animated_png(FILM),
     "png exif": lambda: oriented(6),
     **{f"png {n} bits in 16": lambda n=n: png(deepen(FILM, n)) for n in (8, 10, 12, 14, 16)},
     "jpeg": lambda: picture(FILM, **JPEG),

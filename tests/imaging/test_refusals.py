@@ -13,7 +13,7 @@ from cxr_triage.errors import FilmError, NotFrontalChestError, UnreadableFilmErr
 from cxr_triage.imaging import decode, read_header
 from tests.films import dataset, dicom, picture, png
 from tests.imaging.forms import FILM, FORMS, RGB, U12, j2k, lossless, twelve
-from tests.imaging.writers import encapsulated, with_pixel_data
+from tests.imaging.writers import animated_png, encapsulated, with_pixel_data
 
 
 def code_of(content, read=decode):
@@ -35,7 +35,7 @@ REFUSED = {
     "multi_frame": [
         lambda: with_pixel_data(dataset(FILM, NumberOfFrames=2), np.stack([U12, U12])),
         lambda: encapsulated(dataset(FILM), uid.JPEGLossless, lossless(U12), lossless(U12)),
-        lambda: picture(FILM, save_all=True, append_images=[Image.fromarray(255 - FILM)]),
+        lambda: animated_png(FILM, 255 - FILM),
     ],
     "unsupported_encoding": [
         lambda: twelve(uid.MPEG4HP41, b"video!"),

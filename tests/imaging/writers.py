@@ -1,6 +1,7 @@
 """Low-level writers, for files that no library will write."""
 
 import io
+import itertools
 import struct
 import zlib
 
@@ -30,8 +31,27 @@ def grey_png(values, *, bits=8, interlaced=False):
     """Write a grey PNG of up to 8 bits."""
     passes = [values[y::down, x::across] for y, x, down, across in ADAM7] if interlaced else [values]
     rows = (np.packbits(np.unpackbits(row[:, None], 1)[:, -bits:]) for part in passes for row in part)
-    idat = zlib.compress(b"".join(b"\0" + row.tobytes() for row in rows))
-    return png_of(*values.shape, idat, bits=bits, interlaced=interlaced)
+    return png_of(*values.shape, _compressed(rows), bits=bits, interlaced=interlaced)
+
+
+def animated_png(first, *others):
+    """Write an animated PNG of 8-bit grey frames, each shown for a second."""
+    height, width = first.shape
+    numbers = itertools.count()
+
+    def control():
+        return chunk(b"fcTL", struct.pack(">5I2H2B", next(numbers), width, height, 0, 0, 1, 1, 0, 0))
+
+    before = chunk(b"acTL", struct.pack(">II", 1 + len(others), 0)) + control()
+    after = b"".join(
+        control() + chunk(b"fdAT", struct.pack(">I", next(numbers)) + _compressed(frame)) for frame in others
+    )
+    end = chunk(b"IEND", b"")
+    return png_of(height, width, _compressed(first), extra=before).removesuffix(end) + after + end
+
+
+def _compressed(rows):
+    return zlib.compress(b"".join(b"\0" + row.tobytes() for row in rows))
 
 
 def item(**tags):
