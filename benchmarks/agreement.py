@@ -18,7 +18,7 @@ _HASWELL = ["qemu-x86_64", "-cpu", "Haswell"]
 """This processor has AVX2 without VNNI, where the quickest int8 kernel can saturate."""
 _FILMS = 2
 
-Answers = list[dict[str, Any]]
+type Answers = list[dict[str, Any]]
 
 
 def measure(bench: Bench) -> Rows:
@@ -51,7 +51,7 @@ def _compare(name: str, here: Answers, there: Answers, *, within: float) -> Row:
     heat = max(np.abs(np.subtract(a["heatmap"], b["heatmap"])).max() for a, b in pairs)
     verdicts = f"{'same' if same else 'other'} labels and priorities"
     result = f"{verdicts}; probabilities {gap:.4f} apart, heatmaps {heat:.4f}"
-    return check(f"{name}, within {within}", result, same and max(gap, heat) <= within)
+    return check(f"{name}, within {within}", result, same and float(max(gap, heat)) <= within)
 
 
 def _probabilities(answer: dict[str, Any]) -> list[float]:

@@ -183,7 +183,7 @@ def _detection_rows(replays: Sequence[Replay]) -> Rows:
             name,
             f"{caught.sum()} of {len(delays)}",
             f"{median:.0f}" if np.isfinite(median) else f"over {_WITHIN_FILMS}",
-            verdict(caught.mean() >= 0.95) if name in CHANGES else "",
+            verdict(float(caught.mean()) >= 0.95) if name in CHANGES else "",
         )
 
 

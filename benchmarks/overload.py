@@ -48,7 +48,7 @@ class _Flood:
         sent = time.perf_counter()
         try:
             response = await client.send(call.request)
-        except (OSError, asyncio.IncompleteReadError):
+        except OSError, asyncio.IncompleteReadError:
             self.failed += 1
             client.close()
             return

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from cxr_triage.cores import usable_cores
 
-Row = Sequence[str]
-Rows = Iterator[Row]
+type Row = Sequence[str]
+type Rows = Iterator[Row]
 
 CHECKS = ("Check", "Result", "Verdict")
 """The heading of a table whose rows come from `check`."""

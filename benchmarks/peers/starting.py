@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TypeVar
 
 from benchmarks.bench import CLIENTS
 from benchmarks.servers import ROOT, launch, run
@@ -14,10 +13,10 @@ from cxr_triage.cores import usable_cores
 _FOLDER = ROOT / ".venv-peers"
 _REQUIREMENTS = Path(__file__).with_name("requirements.txt")
 
-Result = TypeVar("Result")
 
-
-def on_usual_stacks(device: str, size: int, measure: Callable[[list[int]], Result]) -> dict[str, Result]:
+def on_usual_stacks[Result](
+    device: str, size: int, measure: Callable[[list[int]], Result]
+) -> dict[str, Result]:
     """Measure the usual stack at each setting, and return the results by setting.
 
     Each process has a port of its own. On a shared one, a single process can take every client.
@@ -35,7 +34,7 @@ def on_usual_stacks(device: str, size: int, measure: Callable[[list[int]], Resul
     return results
 
 
-def on_batching_servers(device: str, measure: Callable[[list[int]], Result]) -> dict[str, Result]:
+def on_batching_servers[Result](device: str, measure: Callable[[list[int]], Result]) -> dict[str, Result]:
     """Measure LitServe at each setting, and return the results by setting."""
     _install()
     results = {}

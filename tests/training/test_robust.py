@@ -144,8 +144,8 @@ def test_a_run_can_go_on_from_a_finished_one_with_all_its_heads(tmp_path):
     run("train", "robust", films, first, *options, *TINY)
     run("train", "robust", films, second, *options, "--start", first, "--learning-rate", 0, "--seed", 1)
     (before, _), (after, training) = (Network.load(folder / NETWORK) for folder in (first, second))
-    assert all(map(torch.equal, before.parameters(), after.parameters()))
-    assert not all(map(torch.equal, before.buffers(), after.buffers()))
+    assert all(map(torch.equal, before.parameters(), after.parameters(), strict=True))
+    assert not all(map(torch.equal, before.buffers(), after.buffers(), strict=True))
     assert [stage["stage"] for stage in training["stages"]] == ["start", "robust", "robust"]
 
 

@@ -11,7 +11,7 @@ from fastapi.staticfiles import StaticFiles
 from cxr_triage.api.problems import CODES, CODES_KEY, MEDIA_TYPE, Problem, problem_of
 from cxr_triage.triage.pipeline import Pipeline
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 _ERROR_ROWS = "\n".join(f"| {code.status} | `{name}` | {code.meaning} |" for name, code in CODES.items())
 

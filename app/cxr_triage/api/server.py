@@ -99,7 +99,7 @@ class BoundedHttpProtocol(HttpToolsProtocol):
         if self._timer:
             self._timer.cancel()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         """Parse the bytes, and refuse the request if its headers have grown too long."""
         self._header_bytes += len(data)
         super().data_received(data)

@@ -174,7 +174,7 @@ def calibration_curve(
     print_table(curve.curve_table(trials))
 
 
-def _verdicts(base: "Bundle") -> list["ScoredFilm"]:
+def _verdicts(base: Bundle) -> list[ScoredFilm]:
     from cxr_triage.validation.calibration.run import films_of_verdicts
     from cxr_triage.validation.monitoring.monitor import open_record
     from cxr_triage.validation.monitoring.verdicts import load_verdicts

@@ -62,8 +62,8 @@ def sheet_options(
     encoding: str,
     sheet: str | None,
     *,
-    bundles: Sequence["Bundle"] = (),
-) -> "SheetOptions":
+    bundles: Sequence[Bundle] = (),
+) -> SheetOptions:
     """Gather the options that describe a list. The findings of `bundles` may have columns of their own."""
     from cxr_triage.validation.catalog import SheetOptions
     from cxr_triage.validation.catalog.labels import finding_of, normalise

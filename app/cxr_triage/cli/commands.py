@@ -50,7 +50,7 @@ def serve(
     supervise(_run_server, ServiceSettings.load(), host=host, port=port)
 
 
-def _run_server(settings: "ServiceSettings", listener: socket.socket, on_ready: Callable[[], None]) -> None:
+def _run_server(settings: ServiceSettings, listener: socket.socket, on_ready: Callable[[], None]) -> None:
     """Import the server only in the serving process, so that the supervisor stays small."""
     from cxr_triage.api.server import run_server
 

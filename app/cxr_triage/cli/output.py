@@ -50,7 +50,7 @@ def _print_table(rows: Iterable[Row], run: PredictRun) -> None:
     lines = [headings, *([_plain(cells.get(heading) or "-") for heading in headings] for _, cells in ranked)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for *padded, last in lines:
-        print(*map(str.ljust, padded, widths), last, sep="  ")
+        print(*map(str.ljust, padded, widths[:-1], strict=True), last, sep="  ")
 
     print()
     for code, message in warnings.items():

@@ -114,7 +114,7 @@ class CStoreDestination:
                 raise self._why_not(association, sop_classes) or guard.error(self.name)
             try:
                 yield association
-            except (ConnectionError, RuntimeError):  # The second is pynetdicom's for a lost association.
+            except ConnectionError, RuntimeError:  # The second is pynetdicom's for a lost association.
                 raise guard.error(self.name) from None
             finally:
                 association.release()

@@ -20,7 +20,7 @@ from cxr_triage.worklist.header import InstanceHeader
 from cxr_triage.worklist.message import MANUFACTURER, Action, OutboxMessage, Scope, Subscription
 from cxr_triage.worklist.outcome import StoredAssessment, StoredFinding
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 _MEDIA_TYPE = "application/fhir+json"
 _NAMESPACE = uuid.UUID("3b1f7c52-8d0e-4c57-9a34-5f2e6d9b0a71")
@@ -67,7 +67,7 @@ class FhirDestination:
         response = _resource_in(answer)
         try:
             statuses = [int(str(entry["response"]["status"])[:3]) for entry in response.get("entry", ())]
-        except (LookupError, TypeError, ValueError):
+        except LookupError, TypeError, ValueError:
             response = {}
         if response.get("type") != "transaction-response":
             raise self._http.refusal(answer, " with no transaction response")
@@ -282,6 +282,6 @@ def _resource_in(answer: Answer) -> Json:
     """Return the JSON object that an answer holds, or an empty one."""
     try:
         resource = json.loads(answer.body)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return {}
     return resource if isinstance(resource, dict) else {}

@@ -46,7 +46,7 @@ _CONTROL_ID_LENGTH = 20
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f]")
 _REST_OF_MSH = re.compile(rb"(?<=MSH.{5})[^\r\n]*")
 
-_Observation = tuple[Code, Code | float | str, str]
+type _Observation = tuple[Code, Code | float | str, str]
 """What was observed, its value, and its abnormal flag."""
 
 
@@ -111,7 +111,7 @@ class Hl7Destination:
                 code = msa.text(1)
                 if code in ("AA", "AE", "AR", "CE", "CR"):
                     return code, msa.text(2), next((err.text(3) for err in answer.segments("ERR")), "")
-            except (MessageError, IndexError):
+            except MessageError, IndexError:
                 code = ""
             if code != "CA":
                 raise OutageError("no_answer", f"The {self.name} answered with no HL7 acknowledgement.")

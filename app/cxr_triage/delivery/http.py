@@ -144,7 +144,7 @@ class OAuthTokens:
         """Release the client."""
         self._client.close()
 
-    def _fetch(self, deadline: Deadline) -> "OAuth2Token":
+    def _fetch(self, deadline: Deadline) -> OAuth2Token:
         # Authlib loads a cryptography library, which a service without OAuth2 can start without.
         from authlib.oauth2 import ClientAuth, OAuth2Client, OAuth2Error
         from authlib.oauth2.client import DEFAULT_HEADERS
@@ -168,7 +168,7 @@ class OAuthTokens:
                 return token
         except OAuth2Error as error:
             detail = error.error if error.error in _OAUTH_ERRORS else detail
-        except (ValueError, httpx.HTTPError):
+        except ValueError, httpx.HTTPError:
             pass
         raise OutageError("no_token", f"The {self._name} answered {answer.status} with {detail}.")
 
@@ -205,7 +205,7 @@ def _exchange(
             response.close()
     except (httpx.ConnectError, httpx.ConnectTimeout) as error:
         raise unreachable(name, error) from None
-    except (httpx.HTTPError, OSError):  # Its text may quote the answer.
+    except httpx.HTTPError, OSError:  # Its text may quote the answer.
         raise no_answer(name, deadline) from None
     if deadline.passed:  # An answer that states no length looks whole when it is cut.
         raise no_answer(name, deadline)

@@ -69,7 +69,7 @@ def _apply_exif(pixels: Grey, exif: bytes) -> Grey:
     try:
         tags.load(exif[:_MAX_EXIF_BYTES])
         transpose = _EXIF_TRANSPOSES[tags[ExifTags.Base.Orientation]]
-    except (KeyError, SyntaxError, ValueError, struct.error):
+    except KeyError, SyntaxError, ValueError, struct.error:
         return pixels
     return np.array(Image.fromarray(pixels).transpose(transpose))
 

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
 
-Grey = NDArray[np.uint8]
+type Grey = NDArray[np.uint8]
 """A picture of 256 greys, as rows by columns."""
 
-Samples = NDArray[Any]
+type Samples = NDArray[Any]
 """Values of any depth as a file holds them: rows, columns and, for colour, channels."""
 
 LONG_SIDE = 1024
@@ -44,7 +44,7 @@ class Orientation(NamedTuple):
         right, down = letters
         return None if right in (down, _OPPOSITE[down]) else cls(right, down)
 
-    def turned(self, degrees: int) -> "Orientation":
+    def turned(self, degrees: int) -> Orientation:
         """Return the orientation once the picture is turned clockwise by a multiple of 90 degrees."""
         orientation = self
         for _ in range(degrees // 90 % 4):
@@ -80,7 +80,7 @@ class Film:
             return None
         return "L" if self.orientation.right == "L" else "R" if self.orientation.right == "R" else None
 
-    def turned(self, degrees: int) -> "Film":
+    def turned(self, degrees: int) -> Film:
         """Return the film turned clockwise by a multiple of 90 degrees. A turn never mirrors it."""
         if not degrees % 360:
             return self

@@ -86,7 +86,7 @@ class Jpeg:
                 data = data.rstrip(b"\0") + b"\0"
             if self._has_every_scan() and self._is_all_in(data, picture):
                 return picture
-        except (imagecodecs.Jpeg8Error, imagecodecs.JpeglsError, IndexError):
+        except imagecodecs.Jpeg8Error, imagecodecs.JpeglsError, IndexError:
             pass
         raise truncated()
 
@@ -121,8 +121,9 @@ class Jpeg:
         if self._process == _JPEG_LS:
             return imagecodecs.jpegls_decode(stream)
         if self.lossless and self._samples == 3:
-            return imagecodecs.jpeg8_decode(stream, colorspace="RGB", outcolorspace="RGB")
-        return imagecodecs.jpeg8_decode(stream, outcolorspace="CMYK" if self._samples == 4 else "GRAYSCALE")
+            return np.asarray(imagecodecs.jpeg8_decode(stream, colorspace="RGB", outcolorspace="RGB"))
+        colours = "CMYK" if self._samples == 4 else "GRAYSCALE"
+        return np.asarray(imagecodecs.jpeg8_decode(stream, outcolorspace=colours))
 
 
 def read_jpeg(content: bytes) -> tuple[Grey, bytes]:

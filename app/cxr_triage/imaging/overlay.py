@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from cxr_triage.imaging.film import READABLE_SIDE, Grey, fit
 
-Colour = NDArray[np.uint8]
-Heatmap = NDArray[np.floating]
+type Colour = NDArray[np.uint8]
+type Heatmap = NDArray[np.floating]
 
 _LAYER_SIDE = 96
 _JPEG_QUALITY = 85

@@ -18,7 +18,7 @@ from cxr_triage.imaging.windowing import luma, to_grey
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
-_Chunks = dict[bytes, bytes | bytearray]
+type _Chunks = dict[bytes, bytes | bytearray]
 
 _CHECKED = (b"IHDR", b"PLTE")  # The compressed rows carry a checksum of their own.
 _PALETTE = 3
@@ -74,7 +74,7 @@ def _checked_rows(chunks: _Chunks, room: int) -> bytes | bytearray:
             raise
         raise truncated() from None
     # Passing the rows on uncompressed saves inflating them twice, but copies them.
-    return imagecodecs.deflate_encode(rows, 0) if len(rows) <= _MAX_COPIED_BYTES else chunks[b"IDAT"]
+    return bytes(imagecodecs.deflate_encode(rows, 0)) if len(rows) <= _MAX_COPIED_BYTES else chunks[b"IDAT"]
 
 
 def _pack(kind: bytes, data: bytes | bytearray) -> list[bytes | bytearray]:

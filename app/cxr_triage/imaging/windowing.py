@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from cxr_triage.imaging.film import Grey, Samples, fit
 
-Values = NDArray[np.float64]
+type Values = NDArray[np.float64]
 """Pixel values at any step between the stored ones and the greys that are shown."""
 
-Curve = Callable[[Values], Values]
+type Curve = Callable[[Values], Values]
 """A mapping of pixel values. One that is ready to show gives 0 for black and 1 for white."""
 
 

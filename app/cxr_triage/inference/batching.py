@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from cxr_triage.errors import DeviceError
 from cxr_triage.imaging import Grey
 
-Arrays = Sequence[NDArray[np.float32]]
-Graph = Callable[[Grey], Arrays]
+type Arrays = Sequence[NDArray[np.float32]]
+type Graph = Callable[[Grey], Arrays]
 """A loaded graph, which takes a batch of films and gives each output with one row a film."""
 
 BATCH_SIZES = (1, 4, 16)

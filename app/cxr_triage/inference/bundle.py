@@ -20,7 +20,7 @@ HEADS = "heads.npy"
 GRAPHS = {"cpu": "cpu.onnx", "cuda": "cuda.onnx"}
 MODEL_FILES = (*GRAPHS.values(), WEIGHTS)
 
-Heads = NDArray[np.float32]
+type Heads = NDArray[np.float32]
 
 _PACKAGE = Path(__file__).parents[1]
 SHIPPED = _PACKAGE / "models" if (_PACKAGE / "models").is_dir() else _PACKAGE.parents[1] / "models"

@@ -20,7 +20,7 @@ from cxr_triage.settings import Device
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 
-Outputs = dict[str, NDArray[np.float32]]
+type Outputs = dict[str, NDArray[np.float32]]
 """A graph's outputs for one film, by name. docs/bundles.md lists them."""
 
 VNNI_FEATURES = (23, 28)

@@ -79,7 +79,7 @@ class _Clock:
     zone_is_guessed: bool
 
     @classmethod
-    def of(cls, header: Segment, settings: ListenerSettings, now: datetime) -> "_Clock":
+    def of(cls, header: Segment, settings: ListenerSettings, now: datetime) -> _Clock:
         zone: tzinfo | None = settings.hl7_time_zone
         stated_at = header.time(7, zone)
         if stated_at is None:

@@ -105,7 +105,7 @@ class _Syntax:
             raise MessageError(ErrorCode.DATA_TYPE_ERROR, text)
         try:
             return parse_segment(line, VERSION, self.delimiters, VALIDATION_LEVEL.TOLERANT)
-        except (HL7apyException, ValueError, ArithmeticError):
+        except HL7apyException, ValueError, ArithmeticError:
             raise MessageError(ErrorCode.DATA_TYPE_ERROR, f"The {line[:3]} segment is malformed.") from None
 
     def unescape(self, text: str) -> str:
@@ -169,7 +169,7 @@ class Segment:
             zone = datetime.strptime(offset, "%z").tzinfo if offset else zone
             local: datetime = moment.replace(tzinfo=zone, fold=fold)
             aware = local if zone else local.astimezone()
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             cause = f"{self.name}-{number} is not a time of the form YYYYMMDDHHMMSS+ZZZZ."
             raise MessageError(ErrorCode.DATA_TYPE_ERROR, cause) from None
         return aware if "%H" in form else None
@@ -235,7 +235,7 @@ class Message:
             )
         try:
             delimiters, _, _ = get_message_info(lines[0][:_MAX_HEADER_BYTES])
-        except (HL7apyException, IndexError):
+        except HL7apyException, IndexError:
             cause = "The message does not begin with MSH and its five delimiters."
             raise MessageError(ErrorCode.SEGMENT_SEQUENCE_ERROR, cause) from None
         syntax = _Syntax(delimiters, codec)

@@ -23,7 +23,7 @@ from cxr_triage.errors import SetupError
 from cxr_triage.metrics import REFUSALS
 from cxr_triage.settings import PREFIX
 
-Address = IPv4Address | IPv6Address
+type Address = IPv4Address | IPv6Address
 
 MAX_CONNECTIONS = 32
 """How many connections of listed hosts one listener serves at a time."""
@@ -180,7 +180,7 @@ class TcpListener(ABC):
         callers = self.endpoint.proxies or self.endpoint.senders
         return is_loopback(self.endpoint.host) and not all(map(is_loopback, callers))
 
-    def _bind(self) -> "_Server":
+    def _bind(self) -> _Server:
         host = self.endpoint.host
         try:
             found = socket.getaddrinfo(
@@ -199,7 +199,7 @@ class TcpListener(ABC):
         try:
             if is_listed(caller, self.endpoint.proxies):
                 caller = _read_proxy_line(connection)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             self.report(caller, "no_proxy_line")
             return
         listed = is_listed(caller, self.endpoint.senders)
@@ -276,7 +276,7 @@ def _networks(host: str) -> list[IPv4Network | IPv6Network]:
         return [network]
     try:
         found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         return []
     return [ip_network(_address(str(address[0]))) for *_, address in found]
 

@@ -26,7 +26,7 @@ from cxr_triage.runtime.logs import start_logging
 from cxr_triage.runtime.settings import ServiceSettings
 from cxr_triage.settings import PREFIX
 
-Serve = Callable[[ServiceSettings, socket.socket, Callable[[], None]], None]
+type Serve = Callable[[ServiceSettings, socket.socket, Callable[[], None]], None]
 """Serves on a bound socket until it is told to stop, and calls its last argument once it is ready."""
 
 _READY = "ready"

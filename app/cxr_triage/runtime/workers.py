@@ -8,14 +8,11 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from cxr_triage.cores import usable_cores
 from cxr_triage.errors import OverloadedError
 from cxr_triage.metrics import BUFFERED, QUEUE, STAGE_SECONDS
 from cxr_triage.settings import MIB, Settings
-
-T = TypeVar("T")
 
 # Free memory goes back to the system this long after uploads last held this much.
 _QUIET_SECONDS = 2
@@ -89,7 +86,7 @@ class WorkerPool:
                 self._peak_bytes = 0
                 self._trim_heap_when_quiet()
 
-    def call(self, work: Callable[[], T]) -> T:
+    def call[T](self, work: Callable[[], T]) -> T:
         """Run `work` on a worker and block until it is done, or raise `OverloadedError` at once.
 
         This is for listeners, which have threads of their own and `hold` their bytes themselves.
@@ -102,7 +99,7 @@ class WorkerPool:
         finally:
             self._finish_job()
 
-    async def run(self, work: Callable[[], T], *, holding: int) -> T:
+    async def run[T](self, work: Callable[[], T], *, holding: int) -> T:
         """Run `work` on a worker, in order of arrival. It keeps `holding` uploaded bytes in memory.
 
         The caller has been through `admit` and `hold` already, so nothing is refused here.
@@ -120,7 +117,7 @@ class WorkerPool:
         """Finish the work that has begun, and drop the rest."""
         self._threads.shutdown(cancel_futures=True)
 
-    def _submit(self, work: Callable[[], T]) -> Future[T]:
+    def _submit[T](self, work: Callable[[], T]) -> Future[T]:
         queued = time.perf_counter()
 
         def job() -> T:

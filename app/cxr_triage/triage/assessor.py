@@ -12,8 +12,8 @@ from cxr_triage.settings import Device
 from cxr_triage.triage.assessment import Assessment
 from cxr_triage.triage.pipeline import ADULT_AGE, DEFAULT_MODEL, Pipeline, Task
 
-File = str | os.PathLike[str] | bytes
-Source = File | Film
+type File = str | os.PathLike[str] | bytes
+type Source = File | Film
 """A film is the path of a DICOM, PNG or JPEG file, that file's bytes, or what `decode` returned."""
 
 

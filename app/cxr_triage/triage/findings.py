@@ -13,7 +13,7 @@ from cxr_triage.inference.session import Outputs
 from cxr_triage.triage.priority import Priority
 
 Side = Literal["left", "right", "both"]
-Map = NDArray[np.float32]
+type Map = NDArray[np.float32]
 
 LEAST_OUTLINED = 0.02
 """An opacity over a smaller share of the lungs than this has no outline to speak of."""

@@ -124,7 +124,7 @@ class Prediction(BaseModel):
     )
 
     @classmethod
-    def of(cls, assessment: "Assessment", *, explain: str | None = None) -> Self:
+    def of(cls, assessment: Assessment, *, explain: str | None = None) -> Self:
         """Describe an assessment for a client, with the heatmap of the class `explain` or the likeliest."""
         explained = explain or assessment.label
         described = {

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from cxr_triage.imaging import Grey, square
 
-Crop = tuple[slice, slice]
+type Crop = tuple[slice, slice]
 """These are the rows and the columns of a part of a film."""
 
 _FLAT = 4
@@ -34,7 +34,7 @@ def over_whole(heatmaps: NDArray[np.float32], crop: Crop, shape: tuple[int, ...]
     """Turn a stack of heatmaps of the part in `crop` into ones with as many cells for the whole film."""
     if all(part == slice(0, length) for part, length in zip(crop, shape, strict=True)):
         return heatmaps
-    down, across = map(_shares, heatmaps.shape[1:], crop, shape)
+    down, across = map(_shares, heatmaps.shape[1:], crop, shape, strict=True)
     moved = down @ heatmaps @ across.T
     peaks = moved.max((1, 2), keepdims=True)
     return np.asarray(moved / np.where(peaks, peaks, 1), np.float32)

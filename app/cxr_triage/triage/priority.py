@@ -24,7 +24,7 @@ class Priority(StrEnum):
         return _RANKS[self]
 
     @staticmethod
-    def most_urgent(priorities: Iterable["Priority"]) -> "Priority":
+    def most_urgent(priorities: Iterable[Priority]) -> Priority:
         """Return the one to read first, or routine if there are none."""
         return min(priorities, key=_RANKS.__getitem__, default=Priority.ROUTINE)
 

@@ -20,7 +20,7 @@ from cxr_triage.validation.catalog import Record
 from cxr_triage.validation.catalog.pixels import on_all_cores, read_file, read_mask
 from cxr_triage.validation.seen import Digests, digest_features, digests_of
 
-Alteration = Callable[[Grey], Grey]
+type Alteration = Callable[[Grey], Grey]
 
 _MASK_SIZE = 224
 _ADD_ON_THRESHOLDS = Thresholds(stat_from=1, frontal_from=0)
@@ -76,7 +76,7 @@ class ScoredFilm:
         """Say whether the film has no warning that makes it urgent whatever it shows."""
         return set(self.warnings) <= {MIRRORED.code}
 
-    def under(self, bundle: Bundle) -> "ScoredFilm":
+    def under(self, bundle: Bundle) -> ScoredFilm:
         """Score the film again with the heads, calibration and thresholds of a bundle on the same graph."""
         if self.refusal:
             return self

@@ -19,7 +19,7 @@ SEEN = "seen.npz"
 _DIGEST_BYTES = 5
 """Against 20,000 remembered films, a new film is mistaken for one of them about once in six million."""
 
-Digests = frozenset[int]
+type Digests = frozenset[int]
 
 
 def digests_of(content: bytes, pixels: Grey | None) -> Digests:
@@ -93,7 +93,7 @@ class SeenFilms:
     def __bool__(self) -> bool:
         return bool(self.learned or self.tuned)
 
-    def __or__(self, other: "SeenFilms") -> "SeenFilms":
+    def __or__(self, other: SeenFilms) -> SeenFilms:
         return SeenFilms(self.learned | other.learned, self.tuned | other.tuned)
 
     def holds(self, film: Digests) -> bool:

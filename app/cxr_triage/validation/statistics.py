@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from cxr_triage.inference.manifest import FOUR_CLASSES
 
-Array = NDArray[Any]
+type Array = NDArray[Any]
 
 PAPER_COUNTS = dict(zip(FOUR_CLASSES, (3616, 6012, 10192, 1345), strict=True))
 """The films of each class in the whole COVID-19 Radiography Database, which Li et al. test on a fifth of."""

@@ -67,7 +67,7 @@ def _address_of(url: str | None, data_dir: Path) -> sa.URL:
     try:
         address = sa.make_url(url)
         address = address.set(drivername=_DRIVERS[address.get_backend_name()])
-    except (ArgumentError, KeyError, ValueError):
+    except ArgumentError, KeyError, ValueError:
         forms = "postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE"
         raise SetupError("bad_setting", f"CXR_TRIAGE_DATABASE_URL must look like {forms}.") from None
     if address.drivername == "sqlite" and address.database in (None, "", ":memory:"):

@@ -133,6 +133,6 @@ class Expired:
     """A study is past retention, and is being deleted. Only observers see this."""
 
 
-RisEvent = OrderChanged | ReportFinalized | PatientUpdated
-ExternalEvent = InstanceReceived | InstancesRejected | RisEvent | MarkedRead | MarkedUnread
-Event = ExternalEvent | InstanceMoved | RelativesChanged | Expired
+type RisEvent = OrderChanged | ReportFinalized | PatientUpdated
+type ExternalEvent = InstanceReceived | InstancesRejected | RisEvent | MarkedRead | MarkedUnread
+type Event = ExternalEvent | InstanceMoved | RelativesChanged | Expired

@@ -61,7 +61,7 @@ class PatientId(Record):
     id: str = ""
     issuer: str = ""
 
-    def matches(self, other: "PatientId") -> bool:
+    def matches(self, other: PatientId) -> bool:
         """Say whether both name one patient. Films often lack the issuer, so a missing one matches any."""
         same_issuer = self.issuer == other.issuer or not (self.issuer and other.issuer)
         return bool(self.id) and self.id == other.id and same_issuer
@@ -74,7 +74,7 @@ class Patient(PatientId):
     birth_date: date | None = None
     sex: str = ""
 
-    def is_same_person(self, other: "Patient") -> bool:
+    def is_same_person(self, other: Patient) -> bool:
         """Say whether two films of one study show one person. The name decides if the numbers cannot."""
         if self.id and self.id == other.id and self.issuer == other.issuer:
             return True

@@ -12,7 +12,7 @@ from cxr_triage.worklist.ranking import WITHDRAWN_TIER
 from cxr_triage.worklist.tables import CURRENT, LISTED, QUEUE_ORDER, deliveries, studies
 
 Status = Literal["unread", "read", "all"]
-StudyRow = sa.Row[Any]
+type StudyRow = sa.Row[Any]
 """A row of `studies` without its state, and with the count of its `undelivered` results."""
 
 UNREAD = sa.and_(studies.c.read_at.is_(None), studies.c.tier < WITHDRAWN_TIER)

@@ -31,7 +31,7 @@ from cxr_triage.worklist.settings import WorklistSettings
 from cxr_triage.worklist.study import Instance, Study, study_id_of
 from cxr_triage.worklist.tables import LISTED, films, history, studies
 
-Observer = Callable[[sa.Connection, Transition], None]
+type Observer = Callable[[sa.Connection, Transition], None]
 """It is called inside the transaction, once the study's rows are written, or before they are deleted."""
 
 _IDS = sa.select(studies.c.id)

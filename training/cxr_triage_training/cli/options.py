@@ -41,7 +41,7 @@ Pretrained = Annotated[bool, Option("--pretrained/--from-scratch", help="An arch
 
 def read_training_films(
     catalog: Path, only: list[str] | None, without: list[str] | None = None, *, make_splits: bool = True
-) -> "list[Record]":
+) -> list[Record]:
     """Read a catalog, and return the chosen films of its train split."""
     from cxr_triage.validation.catalog import read_catalog
     from cxr_triage.validation.catalog.selection import training_films

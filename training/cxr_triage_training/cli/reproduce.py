@@ -147,14 +147,14 @@ def report(
     _publish(folder, {})
 
 
-def _read(catalog: Path, only: list[str] | None) -> "list[Record]":
+def _read(catalog: Path, only: list[str] | None) -> list[Record]:
     from cxr_triage.validation.catalog import read_catalog, select
 
     films = read_catalog(catalog)
     return select(films, only=only or [])
 
 
-def _read_foreign(catalog: Path, only: list[str] | None, own: "list[Record]") -> "list[Record]":
+def _read_foreign(catalog: Path, only: list[str] | None, own: list[Record]) -> list[Record]:
     from cxr_triage.inference.manifest import COVID
 
     films = _read(catalog, only)

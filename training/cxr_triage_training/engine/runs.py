@@ -22,7 +22,7 @@ RECORD = "run.json"
 ENCODER = "encoder.pt"
 NETWORK = "network.pt"
 
-History = list[dict[str, Any]]
+type History = list[dict[str, Any]]
 """The stages that made some weights, first to last. It names no path, since manifests publish it."""
 
 

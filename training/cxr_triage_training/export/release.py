@@ -84,4 +84,5 @@ def release(
 
 
 def _sample(films: Sequence[Record], count: int, size: int) -> Grey:
-    return load_films([films[i].path for i in np.random.default_rng(0).permutation(len(films))[:count]], size)
+    drawn = np.random.default_rng(0).permutation(len(films))[:count]
+    return load_films([films[int(index)].path for index in drawn], size)

@@ -15,7 +15,7 @@ from cxr_triage_training.models.autoencoder import AUTOENCODER, Blocks
 from cxr_triage_training.models.encoder import Encoder
 from cxr_triage_training.models.heads import FlatHead, PooledHead, TriageHead
 
-FindingHeads = dict[str, NDArray[np.float32]]
+type FindingHeads = dict[str, NDArray[np.float32]]
 """Each finding has its weights and then its bias, as a row of a bundle's heads does."""
 
 
@@ -68,7 +68,7 @@ class Network(nn.Module):
                 linear.weight[row] = torch.tensor(heads[name][:-1])
                 linear.bias[row] = float(heads[name][-1])
 
-    def take_heads(self, other: "Network") -> None:
+    def take_heads(self, other: Network) -> None:
         """Go on from another network that triages, whose findings may differ."""
         shared = {name: value for name, value in other.state_dict().items() if "triage.findings" not in name}
         self.load_state_dict(shared, strict=False)

@@ -62,7 +62,7 @@ class Tags:
         self._datasets = datasets
 
     @classmethod
-    def of_frame(cls, header: Dataset) -> "Tags":
+    def of_frame(cls, header: Dataset) -> Tags:
         """Look first in the functional groups, where enhanced objects keep these tags (PS3.3 C.7.6.16)."""
         groups = [group for keyword in _GROUPS for group in header.get(keyword, [])[:1]]
         return cls(*(item for group in groups for name in _MACROS for item in group.get(name, [])), header)
@@ -75,7 +75,7 @@ class Tags:
                 return list(element.value) if several else [element.value]
         return []
 
-    def items(self, keyword: str) -> list["Tags"]:
+    def items(self, keyword: str) -> list[Tags]:
         """Return the items of a sequence."""
         return [Tags(item) for item in self.values(keyword)]
 
@@ -87,7 +87,7 @@ class Tags:
         """Return an attribute's numbers, or none if any of them is malformed or not finite."""
         try:
             numbers = [float(value) for value in self.values(keyword)]
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             return []
         return numbers if all(map(math.isfinite, numbers)) else []
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from cxr_triage.imaging.dicom.header import Tags
 from cxr_triage.imaging.film import Grey
 
-_Outline = NDArray[np.float64]
+type _Outline = NDArray[np.float64]
 """The corners of a polygon, each as a row and a column that count from 1."""
 
 _LEAST_OPEN_SHARE = 0.01

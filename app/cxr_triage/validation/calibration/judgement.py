@@ -35,7 +35,7 @@ class Change:
         after: Sequence[ScoredFilm],
         among: Callable[[ScoredFilm], object],
         is_bad: Callable[[ScoredFilm], bool],
-    ) -> "Change":
+    ) -> Change:
         """Compare two scorings of the same films, over those of `before` that `among` accepts."""
         pairs = [(old, new) for old, new in zip(before, after, strict=True) if among(old)]
         return cls([is_bad(old) for old, _ in pairs], [is_bad(new) for _, new in pairs])

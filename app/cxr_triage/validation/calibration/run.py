@@ -60,7 +60,7 @@ def usable_films(
     return usable, notes
 
 
-def films_of_verdicts(verdicts: Sequence["Verdict"], base: Bundle) -> list[ScoredFilm]:
+def films_of_verdicts(verdicts: Sequence[Verdict], base: Bundle) -> list[ScoredFilm]:
     """Turn readers' verdicts into scored films, which have no files. Their station is their site."""
     films = []
     for number, verdict in enumerate(verdicts):

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
-from typing import TypeVar
 
 import numpy as np
 
@@ -22,8 +21,6 @@ from cxr_triage.validation.calibration.judgement import (
 from cxr_triage.validation.scoring import ScoredFilm, assessed
 
 FEWEST_FILMS = 30
-
-Fit = TypeVar("Fit")
 
 
 @dataclass(frozen=True)
@@ -94,7 +91,10 @@ def search(base: Bundle, films: Sequence[ScoredFilm], aims: Aims) -> Outcome:
     triage = _best_triage(bundle, before, aims, notes) if manifest.looks_for else None
     notes += _verdict(triage, len(before))
     if triage and (triage.judgement.is_better or bundle is base):
-        after = list(map(_with_classes, triage.after, after)) if manifest.format > 1 else triage.after
+        if manifest.format > 1:
+            after = list(map(_with_classes, triage.after, after, strict=True))
+        else:
+            after = triage.after
     if triage and triage.judgement.is_better:
         bundle = triage.bundle
     elif aims.offsets and manifest.looks_for and (faults := _judge(before, after, base, aims).faults):
@@ -171,7 +171,7 @@ def _try_triage(
     return Attempt(changes, bundle, after, judgement, at_sensitivity)
 
 
-def _fits_without(films: Sequence[ScoredFilm], fit: Callable[[Sequence[ScoredFilm]], Fit]) -> list[Fit]:
+def _fits_without[Fit](films: Sequence[ScoredFilm], fit: Callable[[Sequence[ScoredFilm]], Fit]) -> list[Fit]:
     """Return, for each film, a fit to the folds that it is not in."""
     fits = {}
     for held_out in tuning.folds_of(films):

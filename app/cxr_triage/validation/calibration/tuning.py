@@ -21,7 +21,7 @@ from cxr_triage.validation.statistics import Array
 FOLDS = 5
 FEWEST_CLEAR = 20
 
-Tuned = Callable[[float], Bundle]
+type Tuned = Callable[[float], Bundle]
 """A fit, which gives the bundle for any sensitivity. The bundle is not on disk yet."""
 
 _FEWEST_FOR_HEAD = 10

@@ -10,7 +10,7 @@ from cxr_triage.inference.manifest import COVID, FOUR_CLASSES, NOT_COVID
 from cxr_triage.validation.catalog.labels import RULED_OUT, normalise
 from cxr_triage.validation.catalog.record import SPLIT_NAMES, Record
 
-Parts = tuple[str, ...]
+type Parts = tuple[str, ...]
 """A film's path below the catalog's folder."""
 
 # DICOM files bear any name, so films are whatever is not known to be something else.

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -14,9 +13,6 @@ from cxr_triage.cores import usable_cores
 from cxr_triage.errors import FilmError, SetupError
 from cxr_triage.imaging import Film, Grey, decode, square
 from cxr_triage.triage.preprocessing import inside_margins, preprocess
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def load_films(paths: Sequence[Path], size: int) -> Grey:
@@ -74,7 +70,9 @@ def read_mask(path: Path) -> Grey:
     return (values > (127 if values.max() > 127 else 0)) * np.uint8(255)
 
 
-def on_all_cores(work: Callable[[Item], Result], items: Sequence[Item], doing: str) -> list[Result]:
+def on_all_cores[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item], doing: str
+) -> list[Result]:
     """Apply `work` to each item in threads, and show the progress on a terminal."""
     with ThreadPoolExecutor(usable_cores()) as pool:
         return list(tqdm(pool.map(work, items), doing, len(items), leave=False, disable=None))

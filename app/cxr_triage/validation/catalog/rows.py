@@ -14,9 +14,9 @@ from zipfile import BadZipFile
 
 from cxr_triage.errors import SetupError
 
-Line = tuple[int, list[str]]
+type Line = tuple[int, list[str]]
 """A row's number, as an editor or Excel shows it, and its cells."""
-IsHeader = Callable[[Sequence[str]], bool]
+type IsHeader = Callable[[Sequence[str]], bool]
 
 _HEADER_WITHIN = 50
 _DELIMITERS = ",;\t|"

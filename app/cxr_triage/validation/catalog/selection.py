@@ -81,7 +81,7 @@ def stratified(records: Sequence[Record], count: Callable[[int], int], seed: int
     rng = np.random.default_rng(seed)
     labels = np.array([record.label for record in records])
     classes = [rng.permutation(np.flatnonzero(labels == label)) for label in np.unique(labels)]
-    drawn = (index for members in classes for index in members[: count(len(members))])
+    drawn = (int(index) for members in classes for index in members[: count(len(members))])
     return [records[index] for index in sorted(drawn)]
 
 

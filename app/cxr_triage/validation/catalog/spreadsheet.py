@@ -264,7 +264,7 @@ def _box(written: str) -> Box:
     finding, _, numbers = written.partition(":")
     try:
         box = Box(finding_of(normalise(finding)), *map(float, numbers.split()))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         box = None
     if box is None or not all(0 <= share <= 1 for share in box[1:]):
         raise _RowError(f"the box {written} is not like effusion:0.1 0.5 0.3 0.2, in shares of the picture")

@@ -22,16 +22,16 @@ from cxr_triage.validation.catalog.labels import (
 from cxr_triage.validation.scoring import ScoredFilm, assessed, can_be_stat
 from cxr_triage.validation.statistics import Estimate
 
-Metrics = dict[str, Estimate]
+type Metrics = dict[str, Estimate]
 """Metrics by keys such as `accuracy` and `sensitivity/covid`."""
-Points = tuple[list[bool], list[float]]
+type Points = tuple[list[bool], list[float]]
 """For each film, what is true of it and the model's score for that."""
 
 _FEWEST_FOR_BINS = 30
 _FEWEST_NORMAL_OF_SITE = 10
 
-_Outcomes = Iterator[tuple[str, float]]
-_Named = Iterator[tuple[str, Estimate]]
+type _Outcomes = Iterator[tuple[str, float]]
+type _Named = Iterator[tuple[str, Estimate]]
 
 
 def metrics_of(films: Sequence[ScoredFilm], manifest: Manifest) -> Metrics:

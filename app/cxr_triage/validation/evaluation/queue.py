@@ -45,7 +45,7 @@ def simulate_queue(films: Sequence[ScoredFilm], manifest: Manifest) -> dict[str,
         drawn = rng.choice(len(films), len(arrivals), replace=False)
 
     first_come = _waits(arrivals, durations, lambda waiting, _: waiting[0])
-    triaged = _waits(arrivals, durations, _worklist_order([films[index] for index in drawn], arrivals))
+    triaged = _waits(arrivals, durations, _worklist_order([films[int(index)] for index in drawn], arrivals))
     waits = {}
     for name, members in _kinds(films, manifest).items():
         among = np.isin(drawn, members)
@@ -60,7 +60,7 @@ def simulate_queue(films: Sequence[ScoredFilm], manifest: Manifest) -> dict[str,
     return waits
 
 
-_Choice = Callable[[list[int], float], int]
+type _Choice = Callable[[list[int], float], int]
 """A choice picks one of the waiting arrivals, which are listed oldest first, at a given minute."""
 
 

@@ -94,7 +94,7 @@ def _plots(films: Sequence[ScoredFilm], manifest: Manifest) -> Iterator[Plot]:
     right, confidences = confidence_points(films, manifest.labels)
     if right:
         counts, stated, found = statistics.reliability(confidences, right)
-        shares = map(statistics.share, found * counts, counts)
+        shares = map(statistics.share, found * counts, counts, strict=True)
         bins = Series("", list(zip(stated, found, strict=True)), [(each.low, each.high) for each in shares])
         yield Plot(
             "Reliability, with 95% intervals", "Probability of the answer", "Share that is right", [bins]

@@ -15,8 +15,8 @@ from cxr_triage.validation.evaluation.metrics import Metrics
 from cxr_triage.validation.scoring import Alteration, ScoredFilm, Scorer, assessed
 from cxr_triage.validation.statistics import proportion
 
-Breakdown = dict[str, Metrics]
-_Test = Callable[[ScoredFilm, ScoredFilm], bool]
+type Breakdown = dict[str, Metrics]
+type _Test = Callable[[ScoredFilm, ScoredFilm], bool]
 """A test says whether something holds of an original and its copy."""
 
 _STABLE_WITHIN = 0.1
@@ -133,7 +133,9 @@ def _measure(
     breakdown = {}
     for kind, alter in kinds.items() if originals else ():
         copies = scorer.score([original.record for original in originals], alter=alter)
-        breakdown[kind] = {key: proportion(list(map(test, originals, copies))) for key, test in tests.items()}
+        breakdown[kind] = {
+            key: proportion(list(map(test, originals, copies, strict=True))) for key, test in tests.items()
+        }
     return breakdown
 
 

@@ -18,7 +18,7 @@ from cxr_triage.validation.monitoring.record import (
     WithdrawalEntry,
 )
 
-Counts = Counter[str]
+type Counts = Counter[str]
 """By keys such as `films`, or `priority` and `stat` joined by `key`."""
 
 _SEPARATOR = "\t"

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from cxr_triage.imaging import Grey
 
-Vector = NDArray[np.float64]
+type Vector = NDArray[np.float64]
 
 BASELINE_FILMS = 500
 """A chart learns from this many films before it raises any alarm."""
@@ -192,4 +192,4 @@ class Chart:
         if rule.direction is None:
             return whitening
         along = whitening @ rule.direction
-        return np.atleast_2d(along / np.linalg.norm(along) @ whitening)
+        return np.asarray(along / np.linalg.norm(along) @ whitening, float).reshape(1, -1)

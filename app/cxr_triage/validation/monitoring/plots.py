@@ -28,7 +28,7 @@ _WAIT_TICKS = {
     30 * 86400: "30 d",
 }
 
-Point = tuple[float, float]
+type Point = tuple[float, float]
 
 
 @dataclass(frozen=True)

@@ -124,7 +124,7 @@ class UnreadEntry(_Entry, frozen=True):
     kind: Literal["unread"] = "unread"
 
 
-Entry = FilmEntry | WithdrawalEntry | CandidateEntry | ReadingEntry | UnreadEntry
+type Entry = FilmEntry | WithdrawalEntry | CandidateEntry | ReadingEntry | UnreadEntry
 
 _ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="kind")])
 _ID = sa.BigInteger().with_variant(sa.Integer, "sqlite")

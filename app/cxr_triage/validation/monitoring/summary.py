@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from datetime import date, timedelta
-from typing import TypeVar
 
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
@@ -24,8 +23,7 @@ from cxr_triage.validation.monitoring.figures import (
 from cxr_triage.validation.monitoring.record import charts, weeks
 from cxr_triage.worklist.tables import now
 
-Cells = Mapping[Cell, Mapping[str, int]]
-Group = TypeVar("Group", bound=Hashable)
+type Cells = Mapping[Cell, Mapping[str, int]]
 
 PRINTABLE = r"^[^\x00-\x1f]*$"
 
@@ -127,7 +125,7 @@ def alarms_of(drift: Mapping[str, list[Drift]]) -> list[Alarm]:
     return sorted(alarms, key=lambda alarm: (alarm.since, alarm.station))
 
 
-def add_up(cells: Cells, group_of: Callable[[Cell], Group]) -> dict[Group, Counts]:
+def add_up[Group: Hashable](cells: Cells, group_of: Callable[[Cell], Group]) -> dict[Group, Counts]:
     """Sum the counts of the cells of each group."""
     groups = defaultdict(list)
     for cell, counts in cells.items():

@@ -8,7 +8,7 @@ from typing import TextIO
 
 from cxr_triage.validation.statistics import Estimate
 
-Cell = str | Estimate
+type Cell = str | Estimate
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")  # noqa: RUF001
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")

@@ -22,7 +22,7 @@ HEADINGS = {
     "foreign_called_covid": "Foreign",
 }
 
-Claim = tuple[str, bool | None, str]
+type Claim = tuple[str, bool | None, str]
 """This is what a paper claims, whether that holds here, and the evidence. None is too close to tell."""
 
 _VERDICTS = {True: "Holds", False: "**Does not hold**", None: "Too close to tell"}

@@ -22,7 +22,7 @@ from cxr_triage_training.experiments.report.formatting import (
     with_interval,
 )
 
-Published = Mapping[str, tuple[float | None, ...]]
+type Published = Mapping[str, tuple[float | None, ...]]
 
 _THEIRS = ("sensitivity", "specificity", "harmonic_mean", "auc", "reweighted_accuracy")
 _OURS = (*_THEIRS, "accuracy", "foreign_called_covid")

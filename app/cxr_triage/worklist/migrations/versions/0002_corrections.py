@@ -126,7 +126,7 @@ def _convert(connection: sa.Connection, tables: sa.MetaData) -> None:
             connection.execute(films.update().where(the_film), film_rows)
 
 
-def _convert_messages(connection: sa.Connection, tables: sa.MetaData, studies: dict[str, "_Study"]) -> None:
+def _convert_messages(connection: sa.Connection, tables: sa.MetaData, studies: dict[str, _Study]) -> None:
     films = tables.tables["films"]
     deliveries = tables.tables["deliveries"]
     columns = [column for column in deliveries.c if column.name != "picture"]
