@@ -3,11 +3,13 @@
 import itertools
 import os
 import subprocess
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+from cxr_triage.cores import usable_cores
 from tests.machine import need
 from tests.parts import Orthanc, Receiver
 from tests.postgres import postgres_server, postgres_url  # noqa: F401
@@ -16,6 +18,20 @@ from tests.server import Server
 for _name in [name for name in os.environ if name.startswith("CXR_TRIAGE_")]:
     if not _name.startswith("CXR_TRIAGE_TEST_"):  # A developer's own PACS or database is never touched.
         del os.environ[_name]
+
+# The tests start Python hundreds of times, and without kept bytecode each start would compile every library.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # The workers fill the cores, so further threads would only spin.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_xdist_auto_num_workers(config):
+    """Use a worker for each core, up to eight. A worker's output cannot be shown, so `-s` uses none."""
+    cores = usable_cores()
+    return 0 if config.option.capture == "no" or cores == 1 else min(cores, 8)
 
 
 @pytest.fixture(scope="session")
