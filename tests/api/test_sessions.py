@@ -4,9 +4,11 @@ import platform
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import cv2
 import numpy as np
+import onnx
 import pytest
 
 from cxr_triage.errors import DeviceError, SetupError
@@ -125,14 +127,19 @@ def test_the_gpu_graph_takes_batches_and_agrees_with_the_cpu_graph(bundle, pipel
     assert probabilities(bundle.manifest, logits[1]) == pytest.approx(expected, abs=0.1)
 
 
+def with_weights(bundle, *, narrow):
+    return replace(bundle, manifest=bundle.manifest.model_copy(update={"narrow_weights": narrow}))
+
+
+@pytest.mark.parametrize("narrow", [False, True])
 @pytest.mark.parametrize("features", [(), VNNI_FEATURES[:1], VNNI_FEATURES[1:]])
-def test_a_cpu_gets_the_kernels_that_do_not_saturate_exactly_when_it_lacks_vnni(
-    bundle, monkeypatch, features
+def test_a_cpu_gets_the_slower_kernels_exactly_when_the_quickest_could_saturate(
+    bundle, monkeypatch, features, narrow
 ):
     # ONNX Runtime picks its kernels by the real CPU, so the wrong answers show only on one without VNNI.
     monkeypatch.setattr(cv2, "checkHardwareSupport", lambda feature: feature in features)
-    options = load_graph(bundle, "cpu").get_session_options()
-    if features:
+    options = load_graph(with_weights(bundle, narrow=narrow), "cpu").get_session_options()
+    if features or narrow:
         with pytest.raises(RuntimeError, match="x64quantprecision"):
             options.get_session_config_entry("session.x64quantprecision")
     else:
@@ -143,8 +150,15 @@ def test_a_cpu_gets_the_kernels_that_do_not_saturate_exactly_when_it_lacks_vnni(
 def test_the_kernels_for_x86_without_vnni_give_the_same_answer(bundle, pipeline, monkeypatch):
     assert [cv2.getHardwareFeatureName(number) for number in VNNI_FEATURES] == ["AVX512VNNI", "AVX_VNNI"]
     monkeypatch.setattr(cv2, "checkHardwareSupport", lambda _: False)
-    careful = Session(bundle, device="cpu").run(films.chest())
+    careful = Session(with_weights(bundle, narrow=False), device="cpu").run(films.chest())
     assert careful["logits"] == pytest.approx(pipeline.default.run(films.chest())["logits"], abs=0.01)
+
+
+def test_the_default_models_weights_are_as_narrow_as_its_manifest_says(bundle):
+    tensors = onnx.load(bundle.folder / GRAPHS["cpu"]).graph.initializer
+    weights = [onnx.numpy_helper.to_array(t) for t in tensors if t.data_type == onnx.TensorProto.INT8]
+    assert bundle.manifest.narrow_weights
+    assert max(np.abs(weight.astype(int)).max() for weight in weights) == 64
 
 
 def test_without_a_gpu_cuda_is_refused(bundle, automatic):

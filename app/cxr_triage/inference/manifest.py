@@ -22,7 +22,7 @@ LEAST_AUC = 0.8
 PRIVATE_SCHEME = "99CXRTRIAGE"
 """This DICOM coding scheme holds the terms that the standard schemes lack."""
 
-FORMAT_2_KEYS = {"findings", "not_looked_for", "not_ruled_out", "encoder"}
+FORMAT_2_KEYS = {"findings", "not_looked_for", "not_ruled_out", "encoder", "narrow_weights"}
 
 Share = Annotated[float, Field(ge=0, le=1)]
 FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
@@ -127,6 +127,8 @@ class Manifest(_Section):
     """These are the words of findings that the model misses too often to exclude them."""
     encoder: str | None = None
     """An add-on names the checksum of the weights that it was taught on, to share their forward pass."""
+    narrow_weights: bool = False
+    """The int8 weights lie within 64 of zero, so the quickest kernels of any CPU are exact."""
     checksums: dict[FileName, str] = {}
     """These are the SHA-256 of each graph and weights file."""
     training: dict[str, JsonValue] = {}

@@ -87,16 +87,17 @@ def load_graph(bundle: Bundle, graph: str, *, threads: int = 1) -> onnxruntime.I
     """Load one of the bundle's graphs. `graph` is a key of `GRAPHS`."""
     path = bundle.folder / GRAPHS[graph]
     provider = CUDA if graph == "cuda" else CPU
-    return onnxruntime.InferenceSession(path, session_options(threads), [provider], enable_fallback=False)
+    options = session_options(threads, narrow_weights=bundle.manifest.narrow_weights)
+    return onnxruntime.InferenceSession(path, options, [provider], enable_fallback=False)
 
 
-def session_options(threads: int) -> onnxruntime.SessionOptions:
+def session_options(threads: int, *, narrow_weights: bool = False) -> onnxruntime.SessionOptions:
     """Return the options with which every graph is loaded."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    # Without VNNI, the x86 kernel for int8 weights saturates its 16-bit sums and gives wrong answers. With
-    # VNNI, the cure is not needed and halves the speed.
-    if not any(map(cv2.checkHardwareSupport, VNNI_FEATURES)):
+    # Without VNNI, the x86 kernel saturates its 16-bit sums on weights of eight bits, and gives wrong
+    # answers. The cure is slow, so it is used only there.
+    if not narrow_weights and not any(map(cv2.checkHardwareSupport, VNNI_FEATURES)):
         options.add_session_config_entry("session.x64quantprecision", "1")
     return options
 

@@ -92,10 +92,24 @@ def _facts(title: str, facts: Mapping[str, JsonValue]) -> Iterator[str]:
 
 
 def _flattened(facts: Mapping[str, JsonValue], above: str) -> Iterator[list[str]]:
+    """Yield a row for each group of plain values, named by the way down to it."""
     for key, value in facts.items():
-        if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        if isinstance(value, list) and _holds_facts(value):
             value = {str(place): item for place, item in enumerate(value, 1)}
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{above}{key}: ")
-        elif value not in (None, []):
-            yield [above + key, ", ".join(map(str, value)) if isinstance(value, list) else str(value)]
+        if not isinstance(value, dict):
+            value = {"": value}
+        nested = {name: item for name, item in value.items() if _holds_facts(item)}
+        plain = [
+            (name, item) for name, item in value.items() if name not in nested and item not in (None, [])
+        ]
+        if plain:
+            yield [above + key, "; ".join(f"{name} {_in_words(item)}".strip() for name, item in plain)]
+        yield from _flattened(nested, f"{above}{key}: ")
+
+
+def _holds_facts(value: JsonValue) -> bool:
+    return isinstance(value, dict) or (isinstance(value, list) and any(map(_holds_facts, value)))
+
+
+def _in_words(value: JsonValue) -> str:
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)

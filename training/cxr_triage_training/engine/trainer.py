@@ -1,7 +1,6 @@
 """The one training loop: each stage of each recipe is a `TrainingModule`, and `fit` runs it."""
 
 import math
-import multiprocessing
 import os
 import signal
 from collections.abc import Callable, Sequence
@@ -66,14 +65,10 @@ class TrainingModule(lightning.LightningModule):
             self.example, films=self.film_count, count=count, seed=seed, weights=self.weights
         )
         on_gpu = self.device.type == "cuda"
-        # Forked workers share the films in memory. Any other kind would be sent a copy in every epoch.
-        can_fork = on_gpu and "fork" in multiprocessing.get_all_start_methods()
-        return DataLoader(
-            draws,
+        return draws.loader(
             min(self.config.batch_size, count) // self.trainer.world_size,
+            workers=min(16, usable_cores() // self.trainer.num_devices) if on_gpu else 0,
             drop_last=True,
-            num_workers=min(16, usable_cores() // self.trainer.num_devices) if can_fork else 0,
-            multiprocessing_context="fork" if can_fork else None,
             pin_memory=on_gpu,
         )
 

@@ -61,14 +61,17 @@ def export(
     start = input_graph(films)
     encoder = encoder_graph(network.encoder, films, [FINE, COARSE] if network.triage else [COARSE])
     if in_float:
-        int8 = to_int8(encoder, standardise(films).numpy(), clip=False)
+        int8 = to_int8(encoder, standardise(films).numpy(), clip=False, narrow=manifest.narrow_weights)
     else:
         # Clipping rare extremes halves a ResNet's error, and multiplies the autoencoder's.
         standardised = standardise(torch.from_numpy(samples)).numpy()
         trial = samples[:_TRIAL_FILMS]
         exact = network.logits(trial, batch_size=_BATCH_SIZE).numpy()
         int8 = min(
-            (to_int8(encoder, standardised, clip=clip) for clip in (False, True)),
+            (
+                to_int8(encoder, standardised, clip=clip, narrow=manifest.narrow_weights)
+                for clip in (False, True)
+            ),
             key=lambda each: np.square(_logits(join(start, each, heads[0]), trial) - exact).mean(),
         )
     encoders = {"cpu": to_float(encoder, int8) if in_float else int8, "cuda": to_half(encoder, int8)}

@@ -67,6 +67,7 @@ def declare_findings(manifest: Manifest, names: Sequence[str], *, frontal_from: 
     specs = [KNOWN_FINDINGS[name] for name in names]
     update = {
         "format": 2,
+        "narrow_weights": True,
         "findings": tuple(s.model_copy(update={"threshold": 0.0}) if s.name == OPACITY else s for s in specs),
         "thresholds": Thresholds(stat_from=0.5, frontal_from=frontal_from),
         "not_looked_for": (*(spec.words for spec in _SPECS if spec not in specs), *_NOT_LOOKED_FOR),

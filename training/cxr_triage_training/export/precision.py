@@ -22,8 +22,13 @@ class _Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
         return next(self._feeds, None)
 
 
-def to_int8(encoder: ModelProto, samples: NDArray[np.float32], *, clip: bool) -> ModelProto:
-    """Quantise. An activation's range spans the samples or, with `clip`, is the mean of its range in each."""
+def to_int8(
+    encoder: ModelProto, samples: NDArray[np.float32], *, clip: bool, narrow: bool = False
+) -> ModelProto:
+    """Quantise. An activation's range spans the samples or, with `clip`, is the mean of its range in each.
+
+    `narrow` weights have seven bits.
+    """
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "int8.onnx"
         quantization.quantize_static(
@@ -31,6 +36,7 @@ def to_int8(encoder: ModelProto, samples: NDArray[np.float32], *, clip: bool) ->
             path,
             _Samples(encoder.graph.input[0].name, samples),
             per_channel=True,
+            reduce_range=narrow,
             activation_type=quantization.QuantType.QUInt8,
             extra_options={"CalibMovingAverage": clip},
         )
