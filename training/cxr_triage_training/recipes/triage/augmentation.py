@@ -55,8 +55,8 @@ def reprocess(film: Grey, rng: Generator, *, strength: float) -> Grey:
     picture += smooth_noise(rng, size, cells=3) * (10 * strength)
     if rng.random() < 0.5:
         picture += rng.standard_normal(film.shape, np.float32) * rng.uniform(0, 5 * strength)
-    low = picture.min() * rng.random()
-    high = max(255, picture.max() * rng.uniform(0.85, 1))
+    low = float(picture.min()) * rng.random()
+    high = max(255, float(picture.max()) * rng.uniform(0.85, 1))
     return as_grey((picture - low) * (255 / (high - low)))
 
 

@@ -218,7 +218,7 @@ def _load(record: Record) -> _Annotated:
     side = min(max(whole.shape), _LARGEST_SIDE) // 4 * 4
 
     def fitted(mask: Grey) -> Grey:
-        like_film = np.asarray(cv2.resize(mask, whole.shape[::-1], interpolation=cv2.INTER_AREA))
+        like_film = np.asarray(cv2.resize(mask, whole.shape[::-1], interpolation=cv2.INTER_AREA), np.uint8)
         return preprocess(like_film, side, crop)
 
     lungs, lesions = (fitted(read_mask(path)) if path else None for path in (record.lungs, record.lesions))

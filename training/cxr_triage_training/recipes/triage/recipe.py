@@ -87,7 +87,7 @@ def _renderings(examples: Examples, size: int) -> Grey:
     rng = np.random.default_rng(0)
     weights = examples.weights()
     chosen = rng.choice(len(weights), _SAMPLES, p=weights / weights.sum())
-    return np.stack([examples.draw(index, rng, size)[0].film for index in chosen])
+    return np.stack([examples.draw(int(index), rng, size)[0].film for index in chosen])
 
 
 def _check(films: Sequence[Record], config: RobustConfig) -> None:
