@@ -207,3 +207,15 @@ def test_a_run_records_its_teacher_and_refuses_one_that_saw_the_site_left_out(tm
             "--without",
             "elsewhere",
         )
+
+
+def test_frozen_stages_keep_their_weights_and_statistics(tmp_path):
+    films = write_catalog(tmp_path / "films")
+    options = ("--refuse", write_catalog(tmp_path / "others", ("photo",)), "--epochs", 1, "--sizes", 64)
+    first = tmp_path / "first"
+    second = tmp_path / "second"
+    run("train", "robust", films, first, *options, *TINY)
+    run("train", "robust", films, second, *options, "--start", first, "--frozen-stages", 3)
+    before, after = (Network.load(each / NETWORK)[0].encoder.body.state_dict() for each in (first, second))
+    changed = {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])}
+    assert changed == {"layer3", "layer4"}

@@ -55,6 +55,13 @@ class Encoder(nn.Module):
             maps[-2:] = (layer_norm(each.movedim(1, 3), each.shape[1:2]).movedim(3, 1) for each in maps[-2:])
         return maps
 
+    def freeze(self, stages: int) -> None:
+        """Keep the layers that make the first `stages` feature maps as they are."""
+        ends = {name.replace(".", "_") for name in self.body.feature_info.module_name()[:stages]}
+        for name, layer in self.body.named_children():
+            layer.train(not ends).requires_grad_(not ends)
+            ends.discard(name)
+
     def forward(self, films: Tensor) -> Tensor:
         """Return the last feature map."""
         return self.stages(films)[-1]

@@ -20,6 +20,9 @@ class RobustConfig(TrainConfig):
         tuple[int, ...],
         Option(min=64, help="Film sizes, multiples of 32, each for an equal share of the epochs. Repeat it."),
     ] = (128, 160, 224)
+    frozen_stages: Annotated[
+        int, Option(min=0, help="Leave this many of the encoder's stages as they are, to save time on a CPU.")
+    ] = 0
     consistency: Annotated[
         float, Option(min=0, help="The weight of the loss between the two renderings of each film.")
     ] = 1.0

@@ -32,6 +32,8 @@ class TriageModule(TrainingModule):
         self.network = network
         self.examples = examples
         self.teachers = Teachers(teachers) if teachers else None
+        if config.frozen_stages:
+            network.encoder.freeze(config.frozen_stages)
 
     def optimizer(self, parameters: list[torch.nn.Parameter]) -> torch.optim.Optimizer:
         """Use AdamW, with a higher rate for the heads."""
