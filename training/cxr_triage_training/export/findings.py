@@ -24,8 +24,8 @@ from cxr_triage.validation.calibration.thresholds import (
 from cxr_triage.validation.scoring import ScoredFilm, assessed, thresholds_of
 from cxr_triage.validation.statistics import mean_site_auc
 
-_SENSITIVITY = 0.95
-"""This share of films with an opacity is to be flagged."""
+_SENSITIVITY = 0.93
+"""This share of films with an opacity is to be flagged. docs/model.md shows what a higher one would cost."""
 _SPECIFICITY = 0.975
 """Each other finding leaves this share of normal films alone, since its false alarms add to opacity's."""
 _SICK_SPECIFICITY = 0.9
