@@ -105,6 +105,13 @@ class Run:
         (self.folder / CHECKPOINT).unlink(missing_ok=True)
 
 
+def finished_network(run: Path) -> tuple[Network, dict[str, Any]]:
+    """Return the classifier that a run has left, and the record of its training."""
+    if not (run / NETWORK).is_file():
+        raise SetupError("unfinished_run", f"{run} holds no finished classifier.")
+    return Network.load(run / NETWORK)
+
+
 def write_on_first_process(path: Path, write: Callable[[Path], object]) -> None:
     """Write a file once in a distributed run. The other processes wait for it."""
     if is_first_process():

@@ -17,10 +17,9 @@ from cxr_triage.validation.catalog.selection import training_films
 from cxr_triage.validation.publishing import check_destination, publish
 from cxr_triage.validation.scoring import Scorer
 from cxr_triage.validation.seen import SeenFilms, digest_files, union
-from cxr_triage_training.engine.runs import NETWORK
+from cxr_triage_training.engine.runs import finished_network
 from cxr_triage_training.export.bundling import compare, export
 from cxr_triage_training.export.findings import declare_findings, fit_triage
-from cxr_triage_training.models.network import Network
 
 MOST_INT8_DRIFT = 0.025
 """Past this mean gap from PyTorch's probabilities, the CPU's graph is made again in float."""
@@ -45,11 +44,9 @@ def release(
 
     `folder` is written last, so a failed check leaves what it held.
     """
-    if not (run / NETWORK).is_file():
-        raise SetupError("unfinished_run", f"{run} holds no finished classifier.")
+    network, training = finished_network(run)
     name = folder.resolve().name
     check_destination(folder, name, version, overwrite=overwrite)
-    network, training = Network.load(run / NETWORK)
     last_stage: Any = (training.get("stages") or [{}])[-1]
     films = select(films, without=last_stage.get("without", []), strict=False)
     train = training_films(films)

@@ -51,6 +51,7 @@ class Encoder(nn.Module):
     def feature_maps(self, standardised: Tensor) -> list[Tensor]:
         """Return what `stages` does, for films that are already standardised."""
         maps = list(self.body(standardised))
+        # The maps of a ConvNeXt reach thousands, so its own classifier normalises them too.
         if self.architecture.startswith("convnext"):
             maps[-2:] = (layer_norm(each.movedim(1, 3), each.shape[1:2]).movedim(3, 1) for each in maps[-2:])
         return maps

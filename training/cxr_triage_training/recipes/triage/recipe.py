@@ -14,7 +14,7 @@ from cxr_triage.inference.manifest import FOUR_CLASSES, OPACITY
 from cxr_triage.validation.catalog import Record, select
 from cxr_triage.validation.catalog.labels import allowed
 from cxr_triage.validation.catalog.selection import check_names, describe, training_films
-from cxr_triage_training.engine.runs import NETWORK, History, InitialWeights, Run
+from cxr_triage_training.engine.runs import History, InitialWeights, Run, finished_network
 from cxr_triage_training.engine.trainer import fit
 from cxr_triage_training.export.restore import initial_weights, restore
 from cxr_triage_training.models.network import Network
@@ -73,9 +73,7 @@ def train_robust(
 
 def _teacher(run: Path, findings: Sequence[str], without: Sequence[str]) -> tuple[Network, History]:
     """Load a teacher. One that saw a site that is left out would pass on what it learned there."""
-    if not (run / NETWORK).is_file():
-        raise SetupError("unfinished_run", f"{run} holds no finished classifier.")
-    network, training = Network.load(run / NETWORK)
+    network, training = finished_network(run)
     if network.findings != tuple(findings):
         raise SetupError("bad_teacher", f"{run} must be a `train robust` run on {', '.join(findings)}.")
     if seen := set(without) - set(training["stages"][-1]["without"]):
