@@ -12,7 +12,7 @@ from cxr_triage.inference.manifest import FOUR_CLASSES
 from cxr_triage.inference.session import Session
 from cxr_triage.triage.gate import View
 from cxr_triage.validation.catalog import read_catalog
-from cxr_triage_training.engine.runs import NETWORK
+from cxr_triage_training.engine.runs import NETWORK, already_seen
 from cxr_triage_training.export.restore import initial_weights, restore
 from cxr_triage_training.models.encoder import Encoder
 from cxr_triage_training.models.network import Network
@@ -187,26 +187,29 @@ def test_a_student_is_drawn_to_one_answer_for_both_renderings_of_a_chest():
     assert findings.grad[:, 0].tolist() == pytest.approx([pull, 0, pull, 0], abs=1e-6)
 
 
-def test_a_run_records_its_teacher_and_refuses_one_that_saw_the_site_left_out(tmp_path):
+def test_a_site_is_left_out_only_if_no_earlier_stage_or_teacher_saw_it(tmp_path):
     films = write_catalog(tmp_path / "films", foreign=2)
-    others = write_catalog(tmp_path / "others", ("photo",))
-    options = ("--refuse", others, "--epochs", 1, "--sizes", 64, *TINY)
-    teacher = tmp_path / "teacher"
-    run("train", "robust", films, teacher, *options)
-    run("train", "robust", films, tmp_path / "student", *options, "--teacher", teacher)
-    assert last_stage(tmp_path / "student")["teachers"][0][-1] == last_stage(teacher)
-    with pytest.raises(SetupError, match="was not trained without elsewhere"):
-        run(
-            "train",
-            "robust",
-            films,
-            tmp_path / "leaky",
-            *options,
-            "--teacher",
-            teacher,
-            "--without",
-            "elsewhere",
-        )
+    options = ("--refuse", write_catalog(tmp_path / "others", ("photo",)), "--epochs", 1, "--sizes", 64)
+
+    def train(name, *more):
+        return run("train", "robust", films, tmp_path / name, *options, *more)
+
+    train("teacher", *TINY)
+    train("student", *TINY, "--teacher", tmp_path / "teacher")
+    assert last_stage(tmp_path / "student")["teachers"][0][-1] == last_stage(tmp_path / "teacher")
+
+    without = ("--without", "Elsewhere")
+    assert "earlier stage" not in train("clean", *TINY, *without)
+    assert "earlier stage saw elsewhere" in train("later", "--start", tmp_path / "teacher", *without)
+    for teacher in ("teacher", "later"):
+        with pytest.raises(SetupError, match="was not trained without elsewhere"):
+            train("leaky", *TINY, *without, "--teacher", tmp_path / teacher)
+
+
+def test_what_a_teacher_saw_counts_as_seen():
+    teacher = [{"stage": "start"}, {"data": {"sites": {"Stanford": 5}}}]
+    history = [{"data": {"sites": {"nih": 9}}, "teachers": [teacher]}]
+    assert already_seen(history, ["stanford", "NIH", "pakistan"]) == ["nih", "stanford"]
 
 
 def test_frozen_stages_keep_their_weights_and_statistics(tmp_path):

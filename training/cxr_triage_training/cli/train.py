@@ -26,6 +26,8 @@ from cxr_triage_training.recipes.triage.config import AugmentationConfig, Robust
 
 train = Typer(help="Train one stage of a model, on the train split of a catalog.", no_args_is_help=True)
 
+_EXPORT = "It is ready to export."
+
 
 @train.command()
 @training_command
@@ -46,7 +48,7 @@ def ssl(
     from cxr_triage_training.recipes.ssl.recipe import train_ssl
 
     train_ssl(run, films, InitialWeights.of(start, pretrained=pretrained), method, config)
-    echo(f"{run} is finished. Fine-tune it with --start {run}.")
+    _report(run, without, f"Fine-tune it with --start {run}.")
 
 
 @train.command()
@@ -67,7 +69,7 @@ def plain(
     from cxr_triage_training.recipes.finetune import train_plain
 
     train_plain(run, films, InitialWeights.of(start, pretrained=pretrained), config)
-    echo(f"{run} is finished and ready to export.")
+    _report(run, without, _EXPORT)
 
 
 @train.command()
@@ -99,7 +101,7 @@ def robust(
     train_robust(
         run, films, others, first, config, augmentation, without=without or [], teachers=teacher or []
     )
-    echo(f"{run} is finished and ready to export.")
+    _report(run, without, _EXPORT)
 
 
 @train.command()
@@ -117,7 +119,7 @@ def autoencoder(
     from cxr_triage_training.recipes.fewshot.autoencoder import train_autoencoder
 
     train_autoencoder(run, films, config)
-    echo(f"{run} is finished. Give it to `train few-shot` with --start {run}.")
+    _report(run, without, f"Give it to `train few-shot` with --start {run}.")
 
 
 @train.command()
@@ -137,4 +139,13 @@ def few_shot(
     from cxr_triage_training.recipes.fewshot.classifier import FrozenEncoder, train_few_shot
 
     train_few_shot(run, films, FrozenEncoder(InitialWeights.of(start), config.size), config)
-    echo(f"{run} is finished and ready to export.")
+    _report(run, without, _EXPORT)
+
+
+def _report(run: Path, without: list[str] | None, next_step: str) -> None:
+    """Say that a run is finished, and whether its first weights had seen the films that it left out."""
+    from cxr_triage_training.engine.runs import RECORD, already_seen, read_history
+
+    echo(f"{run} is finished. {next_step}")
+    if seen := ", ".join(already_seen(read_history(run / RECORD), without or [])):
+        echo(f"An earlier stage saw {seen}, so its figures on those films are not those of a new hospital.")

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -53,7 +53,7 @@ class InitialWeights:
         if not pretrained:
             raise SetupError("bad_option", "Random weights need an architecture to start from, not a run.")
         record = file.with_name(RECORD)
-        history = _read(record) if record.exists() else [{"stage": "start", "weights": checksum(file)}]
+        history = read_history(record) if record.exists() else [{"stage": "start", "weights": checksum(file)}]
         return cls(history, lambda: Encoder.load(file))
 
 
@@ -78,7 +78,7 @@ class Run:
         self.history = json.loads(json.dumps([*start.history, last]))
         record = folder / RECORD
         if record.exists() and any(folder.glob("*pt")):
-            if changes := "; ".join(_changes(_read(record), self.history)):
+            if changes := "; ".join(_changes(read_history(record), self.history)):
                 message = f"{folder} was begun with other options ({changes}). Use those, or a new folder."
                 raise SetupError("changed_run", message)
         else:
@@ -112,6 +112,21 @@ def finished_network(run: Path) -> tuple[Network, dict[str, Any]]:
     return Network.load(run / NETWORK)
 
 
+def read_history(record: Path) -> History:
+    """Return the stages that a run's record lists."""
+    return list(json.loads(record.read_bytes()))
+
+
+def already_seen(history: History, names: Collection[str]) -> list[str]:
+    """Return those of these collections, sites and labels that any stage, or any teacher, has seen."""
+    seen: set[str] = set()
+    for stage in history:
+        data = stage.get("data", {})
+        seen.update(*(data.get(column, ()) for column in ("collections", "sites", "labels")))
+        seen.update(*(already_seen(teacher, names) for teacher in stage.get("teachers", ())))
+    return sorted({name.casefold() for name in names} & {name.casefold() for name in seen})
+
+
 def write_on_first_process(path: Path, write: Callable[[Path], object]) -> None:
     """Write a file once in a distributed run. The other processes wait for it."""
     if is_first_process():
@@ -131,10 +146,6 @@ def _architecture(name: str, *, pretrained: bool) -> Encoder:
     except OSError as error:
         message = f"The weights of {name} are not in the Hugging Face cache, and could not be downloaded."
         raise SetupError("no_weights", message) from error
-
-
-def _read(record: Path) -> History:
-    return list(json.loads(record.read_bytes()))
 
 
 def _changes(before: History, now: History) -> Iterator[str]:

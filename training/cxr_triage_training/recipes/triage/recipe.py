@@ -14,7 +14,7 @@ from cxr_triage.inference.manifest import FOUR_CLASSES, OPACITY
 from cxr_triage.validation.catalog import Record, select
 from cxr_triage.validation.catalog.labels import allowed
 from cxr_triage.validation.catalog.selection import check_names, describe, training_films
-from cxr_triage_training.engine.runs import History, InitialWeights, Run, finished_network
+from cxr_triage_training.engine.runs import History, InitialWeights, Run, already_seen, finished_network
 from cxr_triage_training.engine.trainer import fit
 from cxr_triage_training.export.restore import initial_weights, restore
 from cxr_triage_training.models.network import Network
@@ -76,8 +76,8 @@ def _teacher(run: Path, findings: Sequence[str], without: Sequence[str]) -> tupl
     network, training = finished_network(run)
     if network.findings != tuple(findings):
         raise SetupError("bad_teacher", f"{run} must be a `train robust` run on {', '.join(findings)}.")
-    if seen := set(without) - set(training["stages"][-1]["without"]):
-        raise SetupError("bad_teacher", f"{run} was not trained without {', '.join(sorted(seen))}.")
+    if seen := already_seen(training["stages"], without):
+        raise SetupError("bad_teacher", f"{run} was not trained without {', '.join(seen)}.")
     return network, training["stages"]
 
 
