@@ -1,4 +1,4 @@
-"""How `export`, `teach` and `calibrate` write a bundle, with no silent overwrite and no reused version."""
+"""How a command writes a bundle, with no silent overwrite and no reused version."""
 
 import hashlib
 from collections.abc import Iterator

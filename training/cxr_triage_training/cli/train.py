@@ -144,8 +144,8 @@ def few_shot(
 
 def _report(run: Path, without: list[str] | None, next_step: str) -> None:
     """Say that a run is finished, and whether its first weights had seen the films that it left out."""
-    from cxr_triage_training.engine.runs import RECORD, already_seen, read_history
+    from cxr_triage_training.engine.runs import RECORD, read_history, seen_warning
 
     echo(f"{run} is finished. {next_step}")
-    if seen := ", ".join(already_seen(read_history(run / RECORD), without or [])):
-        echo(f"An earlier stage saw {seen}, so its figures on those films are not those of a new hospital.")
+    for warning in seen_warning(read_history(run / RECORD), without or []):
+        echo(warning)

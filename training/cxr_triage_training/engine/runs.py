@@ -127,6 +127,14 @@ def already_seen(history: History, names: Collection[str]) -> list[str]:
     return sorted({name.casefold() for name in names} & {name.casefold() for name in seen})
 
 
+def seen_warning(history: History, without: Collection[str]) -> list[str]:
+    """Return a sentence for the user if weights with this history have seen films that are now left out."""
+    seen = ", ".join(already_seen(history, without))
+    return (
+        [f"An earlier stage saw {seen}, so figures on those films are not a new hospital's."] if seen else []
+    )
+
+
 def write_on_first_process(path: Path, write: Callable[[Path], object]) -> None:
     """Write a file once in a distributed run. The other processes wait for it."""
     if is_first_process():

@@ -19,6 +19,7 @@ from cxr_triage.inference.session import CPU, Session, session_options
 from cxr_triage_training.export.graphs import (
     COARSE,
     FINE,
+    TRIAGE_OUTPUTS,
     class_graph,
     encoder_graph,
     input_graph,
@@ -82,11 +83,15 @@ def export(
 def export_on_encoder(
     base: Bundle, head: LinearHead, folder: Path, manifest: Manifest, heads: Heads | None = None
 ) -> Bundle:
-    """Write the encoder of `base` under a new class head, with `heads` for the manifest's findings."""
+    """Write the encoder of `base` under a new class head, with `heads` for the manifest's findings.
+
+    If the manifest triages, the gate and the maps of `base` come too.
+    """
+    outputs = [COARSE, *(TRIAGE_OUTPUTS if manifest.thresholds else ())]
     graphs = {}
     for device, name in GRAPHS.items():
         model = onnx.shape_inference.infer_shapes(onnx.load(base.folder / name))
-        graphs[device] = onnx.utils.Extractor(model).extract_model(["films"], [COARSE])
+        graphs[device] = onnx.utils.Extractor(model).extract_model(["films"], outputs)
     shape = [axis.dim_value for axis in graphs["cpu"].graph.output[0].type.tensor_type.shape.dim[1:]]
     classes = class_graph(head, torch.zeros(2, *shape))
     joined = {device: join(graph, classes) for device, graph in graphs.items()}

@@ -17,6 +17,7 @@ from cxr_triage_training.models.heads import LinearHead, TriageHead
 FINE = "fine"
 COARSE = "coarse"
 """These are the encoder's last two feature maps."""
+TRIAGE_OUTPUTS = ("view", "framing", "lungs", "lesions")
 
 
 def input_graph(films: Tensor) -> ModelProto:
@@ -47,7 +48,7 @@ def triage_graph(head: TriageHead, fine: Tensor, coarse: Tensor) -> ModelProto:
         shares = maps.sigmoid()
         return [view.softmax(1), head.framing(coarse).sigmoid(), shares[:, :2], shares[:, 2]]
 
-    return _trace(head, outputs, {FINE: fine, COARSE: coarse}, ["view", "framing", "lungs", "lesions"])
+    return _trace(head, outputs, {FINE: fine, COARSE: coarse}, TRIAGE_OUTPUTS)
 
 
 def join(*pieces: ModelProto) -> ModelProto:

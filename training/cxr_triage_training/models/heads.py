@@ -1,10 +1,28 @@
 """What sits on an encoder's feature maps."""
 
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
+from cxr_triage.inference.bundle import Heads
 from cxr_triage.triage.gate import View
+
+
+def grad_cam(gradient: Tensor, maps: Tensor, *, teach_head: bool = False) -> Tensor:
+    """Return Grad-CAM++ (Chattopadhay et al. 2018, equation 19), 0 to 1, for each film and class.
+
+    A loss on it moves the feature maps alone or, with `teach_head`, the head that gave `gradient` too.
+    """
+    cells = maps.flatten(2)
+    slope = gradient.relu()
+    totals = cells.sum(2)[:, None, :, None]
+    cube = slope * slope * slope
+    weights = (cube / (2 * slope * slope + totals * cube + 1e-6)).mean(3) * cells.shape[2]
+    heat = ((weights if teach_head else weights.detach()) @ cells).relu()
+    heat = heat - heat.amin(2, keepdim=True)
+    return torch.unflatten(heat / (heat.amax(2, keepdim=True) + 1e-7), 2, maps.shape[2:])
 
 
 class LinearHead(nn.Module):
@@ -15,15 +33,8 @@ class LinearHead(nn.Module):
         raise NotImplementedError
 
     def heatmaps(self, maps: Tensor) -> Tensor:
-        """Return Grad-CAM++ (Chattopadhay et al. 2018, equation 19), 0 to 1, for each film and class."""
-        cells = maps.flatten(2)
-        slope = self.gradient(maps).relu()
-        totals = cells.sum(2)[:, None, :, None]
-        cube = slope * slope * slope
-        weights = (cube / (2 * slope * slope + totals * cube + 1e-6)).mean(3) * cells.shape[2]
-        heat = (weights.detach() @ cells).relu()
-        heat = heat - heat.amin(2, keepdim=True)
-        return torch.unflatten(heat / (heat.amax(2, keepdim=True) + 1e-7), 2, maps.shape[2:])
+        """Return the Grad-CAM++ of each film and class."""
+        return grad_cam(self.gradient(maps), maps)
 
 
 class PooledHead(LinearHead):
@@ -32,6 +43,13 @@ class PooledHead(LinearHead):
     def __init__(self, channels: int, classes: int) -> None:
         super().__init__()
         self.linear = nn.Linear(channels, classes)
+
+    @classmethod
+    def of(cls, rows: Heads) -> Self:
+        """Return a finished head from a row of weights and a bias for each class."""
+        head = cls(rows.shape[1] - 1, len(rows))
+        head.linear.load_state_dict({"weight": torch.tensor(rows[:, :-1]), "bias": torch.tensor(rows[:, -1])})
+        return head.requires_grad_(False)
 
     def forward(self, maps: Tensor) -> Tensor:
         """Return the logits for the last feature maps."""

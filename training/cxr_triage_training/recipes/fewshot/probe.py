@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedGroupKFold
@@ -119,7 +118,7 @@ def teach(
     seen = SeenFilms.of(base) | SeenFilms(learned=union(film.digests for film in films))
     limits = _LIMITS.format(base=encoder, films=len(records))
     with tempfile.TemporaryDirectory() as scratch:
-        classifier = _as_module(fit_heads(features, targets))
+        classifier = PooledHead.of(fit_heads(features, targets))
         draft = export_on_encoder(
             base, classifier, Path(scratch), manifest, np.vstack(heads) if heads else None
         )
@@ -201,12 +200,6 @@ def _finding(label: str, area: Estimate) -> FindingSpec:
     words = label.replace("_", " ")
     code = Code(value=label[:_LONGEST_CODE], scheme=PRIVATE_SCHEME, meaning=words.capitalize()[:64])
     return FindingSpec(name=label, words=words, code=code, threshold=0.5, auc=area.value)
-
-
-def _as_module(heads: Heads) -> PooledHead:
-    module = PooledHead(heads.shape[1] - 1, len(heads))
-    module.linear.load_state_dict({"weight": torch.tensor(heads[:, :-1]), "bias": torch.tensor(heads[:, -1])})
-    return module.requires_grad_(False)
 
 
 def _in_words(estimate: Estimate, form: str) -> str:

@@ -1,4 +1,4 @@
-"""What can be set in the robust stage. Every field is also an option of `train robust`."""
+"""What can be set in `train robust` and `refit`. Every field is also an option of its command."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -29,6 +29,25 @@ class RobustConfig(TrainConfig):
     distillation: Annotated[
         float, Option(min=0, help="The weight of the loss against the teachers' answers, if there are any.")
     ] = 2.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class RefitConfig:
+    """How much `refit` learns from, and what it asks of the heads beside right answers."""
+
+    pairs: Annotated[
+        int, Option(min=2, help="Pairs of restyled films to learn from, beside as many films as they are.")
+    ] = 8000
+    weight_decay: Annotated[float, Option(min=1e-6, help="How strongly the weights are pulled to zero.")] = (
+        2e-4
+    )
+    consistency: Annotated[
+        float, Option(min=0, help="The weight of the loss between the two renderings of each film.")
+    ] = 0.15
+    attention: Annotated[
+        float, Option(min=0, help="The weight of the loss that draws a heatmap's peak into the lesion.")
+    ] = 0.25
+    seed: Annotated[int, Option(min=0, help="Fixes every random draw.")] = 0
 
 
 @dataclass(frozen=True, kw_only=True)

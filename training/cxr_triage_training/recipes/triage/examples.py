@@ -11,6 +11,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from cxr_triage.errors import SetupError
 from cxr_triage.imaging import Grey, square
 from cxr_triage.inference.manifest import COVID, FOUR_CLASSES, LUNG_OPACITY, NORMAL, OPACITY
 from cxr_triage.triage.gate import View
@@ -113,6 +114,11 @@ class Examples:
         film = augmentation.resave(augmentation.nudge(film, rng), rng, size)
         return first, self._example(index, film, frame, foreign=foreign, cut=cut)
 
+    def unchanged(self, index: int, size: int) -> Example:
+        """Render a chest film as the service would see it."""
+        film = square(self._films[index].pixels, size)
+        return self._example(index, film, np.eye(2, 3), foreign=False, cut=False)
+
     def _example(self, index: int, film: Grey, frame: Frame, *, foreign: bool, cut: bool) -> Example:
         record = self.records[index]
         source = self._films[index]
@@ -200,6 +206,17 @@ class Examples:
 def learnable_findings(films: Sequence[Record]) -> list[str]:
     """Return the known findings that some of the films show and others do not."""
     return [name for name in KNOWN_FINDINGS if {True, False} <= {film.shows(name) for film in films}]
+
+
+def check_films(films: Sequence[Record]) -> None:
+    """Refuse films from which triage cannot be learned."""
+    for label in {film.label for film in films}:
+        if not allowed(label, FOUR_CLASSES).any():
+            raise SetupError("unknown_label", f"The label {label} is none of {', '.join(FOUR_CLASSES)}.")
+    if not any(film.lungs for film in films) or not any(film.lesions for film in films):
+        raise SetupError("no_masks", "Triage is learned from masks: some films need lungs, and some lesions.")
+    if OPACITY not in learnable_findings(films):
+        raise SetupError("one_class", "Triage needs films with an opacity, and films without one.")
 
 
 def _presume_absent(films: Sequence[Record], finding: str) -> list[Record]:

@@ -10,16 +10,15 @@ from lightning.pytorch.callbacks import EMAWeightAveraging
 from cxr_triage.errors import SetupError
 from cxr_triage.imaging import Grey
 from cxr_triage.inference.bundle import Bundle
-from cxr_triage.inference.manifest import FOUR_CLASSES, OPACITY
+from cxr_triage.inference.manifest import FOUR_CLASSES
 from cxr_triage.validation.catalog import Record, select
-from cxr_triage.validation.catalog.labels import allowed
 from cxr_triage.validation.catalog.selection import check_names, describe, training_films
 from cxr_triage_training.engine.runs import History, InitialWeights, Run, already_seen, finished_network
 from cxr_triage_training.engine.trainer import fit
 from cxr_triage_training.export.restore import initial_weights, restore
 from cxr_triage_training.models.network import Network
 from cxr_triage_training.recipes.triage.config import AugmentationConfig, RobustConfig
-from cxr_triage_training.recipes.triage.examples import Examples, learnable_findings
+from cxr_triage_training.recipes.triage.examples import Examples, check_films, learnable_findings
 from cxr_triage_training.recipes.triage.module import TriageModule
 
 _AVERAGE_EVERY = 4
@@ -49,7 +48,9 @@ def train_robust(
     films, others = (
         training_films(select(records, without=without, strict=False)) for records in (films, others)
     )
-    _check(films, config)
+    if any(size % 32 for size in config.sizes):
+        raise SetupError("bad_option", "Each film size must be a multiple of 32.")
+    check_films(films)
     first = initial_weights(start) if isinstance(start, Bundle) else start
     details = {"without": sorted(without), **asdict(augmentation), "to_refuse": describe(others)}
     taught_by = [_teacher(path, learnable_findings(films), without) for path in teachers]
@@ -86,15 +87,3 @@ def _renderings(examples: Examples, size: int) -> Grey:
     weights = examples.weights()
     chosen = rng.choice(len(weights), _SAMPLES, p=weights / weights.sum())
     return np.stack([examples.draw(int(index), rng, size)[0].film for index in chosen])
-
-
-def _check(films: Sequence[Record], config: RobustConfig) -> None:
-    if any(size % 32 for size in config.sizes):
-        raise SetupError("bad_option", "Each film size must be a multiple of 32.")
-    for label in {film.label for film in films}:
-        if not allowed(label, FOUR_CLASSES).any():
-            raise SetupError("unknown_label", f"The label {label} is none of {', '.join(FOUR_CLASSES)}.")
-    if not any(film.lungs for film in films) or not any(film.lesions for film in films):
-        raise SetupError("no_masks", "Triage is learned from masks: some films need lungs, and some lesions.")
-    if OPACITY not in learnable_findings(films):
-        raise SetupError("one_class", "Triage needs films with an opacity, and films without one.")
