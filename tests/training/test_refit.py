@@ -56,15 +56,22 @@ def test_the_heatmaps_peak_moves_into_the_lesion():
     assert (peak(0), peak(0.1)) == (3, 0)
 
 
-def test_new_heads_answer_on_the_same_encoder_gate_and_maps(tmp_path):
-    films = write_catalog(tmp_path / "films", val=10, foreign=2)
-    others = write_catalog(tmp_path / "others", ("photo",))
-    run("train", "robust", films, tmp_path / "run", "--refuse", others, "--epochs", 1, "--sizes", 64, *TINY)
-    run("export", films, tmp_path / "run", tmp_path / "old", "--frontal-from", 0, "--samples", 16)
-    options = ("--model", tmp_path / "old", "--pairs", 64, "--without", "elsewhere")
-    assert "earlier stage saw elsewhere" in run("refit", films, tmp_path / "new", *options)
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """A catalog, beside which `old` is a bundle that was trained without one of its collections."""
+    folder = tmp_path_factory.mktemp("trained")
+    films = write_catalog(folder, val=10, foreign=2)
+    others = write_catalog(folder / "others", ("photo",))
+    options = ("--refuse", others, "--without", "elsewhere", "--foreign", 0.25, "--epochs", 1, "--sizes", 64)
+    run("train", "robust", films, folder / "run", *options, *TINY)
+    run("export", films, folder / "run", folder / "old", "--frontal-from", 0, "--samples", 16)
+    return films
 
-    old, new = (Bundle.open(tmp_path / name) for name in ("old", "new"))
+
+def test_new_heads_answer_on_the_same_encoder_and_learn_as_it_did(trained, tmp_path):
+    run("refit", trained, tmp_path / "new", "--model", trained.parent / "old", "--pairs", 64)
+    old = Bundle.open(trained.parent / "old")
+    new = Bundle.open(tmp_path / "new")
     film = np.random.default_rng(0).integers(256, size=(64, 64), dtype="u1")
     before, after = (Session(bundle, device="cpu").run(film) for bundle in (old, new))
     assert before.keys() == after.keys()
@@ -72,10 +79,11 @@ def test_new_heads_answer_on_the_same_encoder_gate_and_maps(tmp_path):
         "logits",
         "heatmaps",
     }
-    assert new.manifest.training["stages"][-1]["data"]["collections"] == {"home": 16}
+    stage = new.manifest.training["stages"][-1]
+    assert (stage["data"]["collections"], stage["foreign"]) == ({"home": 16}, 0.25)
     assert new.manifest.findings[0].threshold != old.manifest.findings[0].threshold
 
-    test = select(read_catalog(films), splits=["test"])
+    test = select(read_catalog(trained), splits=["test"])
     right = [
         sum(film.answer == film.record.label for film in Scorer(each).score(test)) for each in (old, new)
     ]
@@ -94,3 +102,30 @@ def test_a_model_that_the_films_cannot_refit_is_refused(tmp_path, model, cause):
     with pytest.raises(SetupError, match=cause):
         run("refit", films, tmp_path / "new", "--model", SHIPPED / model)
     assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize(
+    ("split", "renamed", "cause"),
+    [
+        (",val,", ",test,", "too few films to fit a threshold"),
+        (",train,", ",val,", "learned from some of the val"),
+    ],
+)
+def test_thresholds_are_never_fitted_on_too_few_films_or_on_learned_ones(
+    trained, tmp_path, split, renamed, cause
+):
+    changed = trained.with_name("changed.csv")
+    changed.write_text(trained.read_text().replace(split, renamed, 1 if split == ",train," else -1))
+    with pytest.raises(SetupError, match=cause):
+        run("refit", changed, tmp_path / "new", "--model", trained.parent / "old")
+
+
+def test_the_model_is_not_overwritten_by_its_own_refit(trained):
+    old = trained.parent / "old"
+    with pytest.raises(SetupError, match="that the new one is made from"):
+        run("refit", trained, old, "--model", old, "--overwrite")
+
+
+def test_heads_are_fitted_even_if_no_outlined_film_is_drawn():
+    findings, _ = fit_linear_heads(made_up_features(), torch.zeros(1, 3), None, RefitConfig())
+    assert findings[0, :3] == pytest.approx([2, 2, 0], abs=0.5)

@@ -18,7 +18,7 @@ def refit(
     overwrite: Overwrite = False,
     config: RefitConfig,
 ) -> None:
-    """Fit new heads for a model's findings and classes. Its encoder, gate and maps stay as they are."""
+    """Fit new heads for a model's findings and classes. Its encoder and gate stay as they are."""
     from cxr_triage.settings import PREFIX, Settings
     from cxr_triage.validation.catalog import read_catalog
     from cxr_triage.validation.choices import choose_bundle

@@ -121,8 +121,8 @@ def already_seen(history: History, names: Collection[str]) -> list[str]:
     """Return those of these collections, sites and labels that any stage, or any teacher, has seen."""
     seen: set[str] = set()
     for stage in history:
-        data = stage.get("data", {})
-        seen.update(*(data.get(column, ()) for column in ("collections", "sites", "labels")))
+        for films in (stage.get("data", {}), stage.get("to_refuse", {})):
+            seen.update(*(films.get(column, ()) for column in ("collections", "sites", "labels")))
         seen.update(*(already_seen(teacher, names) for teacher in stage.get("teachers", ())))
     return sorted({name.casefold() for name in names} & {name.casefold() for name in seen})
 

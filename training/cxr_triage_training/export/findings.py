@@ -21,6 +21,7 @@ from cxr_triage.validation.calibration.thresholds import (
     fit_stat_from,
     threshold_for_sensitivity,
 )
+from cxr_triage.validation.catalog import Record
 from cxr_triage.validation.scoring import ScoredFilm, assessed, thresholds_of
 from cxr_triage.validation.statistics import mean_site_auc
 
@@ -86,9 +87,19 @@ def fit_triage(bundle: Bundle, films: Sequence[ScoredFilm]) -> tuple[Manifest, l
     manifest = bundle.manifest.model_copy(update={"findings": findings, "calibration": calibration})
     stat_from = fit_stat_from([film.under(replace(bundle, manifest=manifest)) for film in films])
     if stat_from is None:
-        return manifest, [*notes, "Too few films are outlined to fit stat_from, so half the lungs is stat."]
+        share = thresholds_of(manifest).stat_from
+        return manifest, [*notes, f"Too few films are outlined to fit stat_from, so it stays at {share:.0%}."]
     thresholds = thresholds_of(manifest).model_copy(update={"stat_from": stat_from})
     return manifest.model_copy(update={"thresholds": thresholds}), notes
+
+
+def can_fit_threshold(finding: str, films: Sequence[Record]) -> bool:
+    """Say whether there are enough films: sick ones for opacity, and normal ones for any other finding."""
+    if finding == OPACITY:
+        return sum(bool(film.shows(finding)) for film in films) >= films_needed(_SENSITIVITY)
+    return sum(film.is_normal and film.shows(finding) is False for film in films) >= films_needed(
+        _SPECIFICITY
+    )
 
 
 def _fit_finding(spec: FindingSpec, films: Sequence[ScoredFilm], notes: list[str]) -> FindingSpec:
@@ -103,16 +114,16 @@ def _fit_finding(spec: FindingSpec, films: Sequence[ScoredFilm], notes: list[str
     shown = np.arange(len(known)) < len(positive)
     auc = mean_site_auc(shown, [f.findings[spec.name] for f in known], [f.record.site for f in known])
     update: dict[str, float | None] = {"auc": auc.value if auc else None}
-    if spec.name == OPACITY and len(positive) >= films_needed(_SENSITIVITY):
+    if not can_fit_threshold(spec.name, [film.record for film in films]):
+        notes.append(f"There are too few val films to fit the threshold of {spec.name}.")
+    elif spec.name == OPACITY:
         update["threshold"] = reached_by(_SENSITIVITY, positive)
-    elif spec.name != OPACITY and len(normal) >= films_needed(_SPECIFICITY):
+    else:
         others = [film for film in films if not film.record.shows(spec.name)]
         limits = reached_by(_SPECIFICITY, normal, -1), reached_by(_SICK_SPECIFICITY, others, -1)
         update["threshold"] = max(limits)
         if spec.stat_from:
             update["stat_from"] = max(reached_by(_STAT_SPECIFICITY, others, -1), 0.5)
-    else:
-        notes.append(f"There are too few val films to fit the threshold of {spec.name}.")
     if auc and auc.value < LEAST_AUC:
         notes.append(f"The AUC of {spec.name} is {auc.value:.2f}, so it raises no priority.")
     return spec.model_copy(update=update)

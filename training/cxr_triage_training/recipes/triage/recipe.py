@@ -77,9 +77,12 @@ def _teacher(run: Path, findings: Sequence[str], without: Sequence[str]) -> tupl
     network, training = finished_network(run)
     if network.findings != tuple(findings):
         raise SetupError("bad_teacher", f"{run} must be a `train robust` run on {', '.join(findings)}.")
-    if seen := already_seen(training["stages"], without):
-        raise SetupError("bad_teacher", f"{run} was not trained without {', '.join(seen)}.")
-    return network, training["stages"]
+    stages = training["stages"]
+    # A teacher's catalog may have named no sites, so it must also have been told to leave this one out.
+    told = {name.casefold() for name in stages[-1]["without"]}
+    if seen := {name.casefold() for name in without} - told | set(already_seen(stages, without)):
+        raise SetupError("bad_teacher", f"{run} was not trained without {', '.join(sorted(seen))}.")
+    return network, stages
 
 
 def _renderings(examples: Examples, size: int) -> Grey:

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,14 +17,14 @@ from cxr_triage.inference.session import Session
 from cxr_triage.validation.card import authored_text
 from cxr_triage.validation.catalog import Record, select
 from cxr_triage.validation.catalog.pixels import on_all_cores
-from cxr_triage.validation.catalog.selection import describe, training_films
+from cxr_triage.validation.catalog.selection import check_names, describe, training_films
 from cxr_triage.validation.publishing import check_destination, publish
 from cxr_triage.validation.scoring import Scorer, thresholds_of
 from cxr_triage.validation.seen import SeenFilms, digest_files, union
 from cxr_triage_training.data.sampling import EpochDataset
 from cxr_triage_training.engine.runs import seen_warning
 from cxr_triage_training.export.bundling import export_on_encoder
-from cxr_triage_training.export.findings import declare_findings, fit_triage
+from cxr_triage_training.export.findings import can_fit_threshold, declare_findings, fit_triage
 from cxr_triage_training.models.heads import PooledHead
 from cxr_triage_training.recipes.triage.config import AugmentationConfig, RefitConfig
 from cxr_triage_training.recipes.triage.examples import (
@@ -36,8 +36,9 @@ from cxr_triage_training.recipes.triage.examples import (
 )
 from cxr_triage_training.recipes.triage.regression import Encoded, Outlined, fit_linear_heads
 
-_RESTYLING = AugmentationConfig(spoiled=0, incomplete=0.03)
-"""The gate is not refitted, so nothing is drawn for it to refuse."""
+_INCOMPLETE = 0.03
+"""Few films are cut off, since the head that notices it is not refitted."""
+_NEW_HEADS = "The heads were refitted after this text was written, so check any figure that it gives.\n\n"
 
 
 class _Look(NamedTuple):
@@ -60,21 +61,20 @@ def refit(
 ) -> tuple[Bundle, list[str]]:
     """Write `base` with heads from the train split and thresholds from val. Notes say what falls short."""
     name = folder.resolve().name
-    train = training_films(records, without=without)
-    val = select(records, splits=["val"], without=without, strict=False)
-    _check(base, train, val)
+    stages: Any = base.manifest.training.get("stages") or [{}]
+    check_names(without, records)
+    without = sorted({*without, *stages[-1].get("without", [])})
+    records = select(records, without=without, strict=False)
+    train = training_films(records)
+    val = select(records, splits=["val"], strict=False)
+    _check(base, folder, train, val)
     check_destination(folder, name, version, overwrite=overwrite)
-    encoded = _encode(Session(base, device="cpu"), Examples(train, [], _RESTYLING), config)
+    restyling = _restyling(stages[-1])
+    encoded = _encode(Session(base, device="cpu"), Examples(train, [], restyling), config)
     finding_heads, class_head = fit_linear_heads(*encoded, config)
 
-    stages: Any = base.manifest.training.get("stages", [])
-    stage = {
-        "stage": "refit",
-        "without": sorted(without),
-        "schedule": asdict(config),
-        "data": describe(train),
-    }
-    manifest = _unfitted(base.manifest, name, {"stages": [*stages, stage]})
+    details = {"without": without, **asdict(restyling), "schedule": asdict(config), "data": describe(train)}
+    manifest = _unfitted(base.manifest, name, {"stages": [*stages, {"stage": "refit", **details}]})
     with tempfile.TemporaryDirectory() as scratch:
         draft = export_on_encoder(base, PooledHead.of(class_head), Path(scratch), manifest, finding_heads)
         tuned = Scorer(draft).score(val)
@@ -86,28 +86,44 @@ def refit(
             seen=SeenFilms.of(base) | new,
             version=version,
             manifest=manifest,
-            authored=authored_text(base),
+            authored=_NEW_HEADS + authored_text(base).lstrip(),
             overwrite=overwrite,
         )
     return bundle, [*notes, *seen_warning(stages, without)]
 
 
-def _check(base: Bundle, train: Sequence[Record], val: Sequence[Record]) -> None:
+def _check(base: Bundle, folder: Path, train: Sequence[Record], val: Sequence[Record]) -> None:
+    """Refuse, before the long work, whatever would lose the model or leave it with unsafe thresholds."""
     manifest = base.manifest
     names = [spec.name for spec in manifest.findings]
     if not (names and manifest.thresholds and manifest.labels == FOUR_CLASSES):
         raise SetupError("bad_option", f"{manifest.name} is not a model that `train robust` made.")
+    if folder.resolve() == base.folder.resolve():
+        raise SetupError("folder_in_use", f"{folder} holds the bundle that the new one is made from.")
     check_films(train)
     if learnable_findings(train) != names:
         message = f"The train films must teach the model's own findings, and no others: {', '.join(names)}."
         raise SetupError("other_findings", message)
-    if not val:
-        raise SetupError("no_films", "New heads need new thresholds, and no film is in the val split.")
+    if unfittable := ", ".join(name for name in names if not can_fit_threshold(name, val)):
+        raise SetupError(
+            "too_few_films", f"The val split has too few films to fit a threshold for {unfittable}."
+        )
+    if SeenFilms.of(base).learned & digest_files([film.path for film in val]):
+        message = (
+            "The model has learned from some of the val films, so thresholds from them would be too high."
+        )
+        raise SetupError("seen_films", message)
+
+
+def _restyling(stage: dict[str, Any]) -> AugmentationConfig:
+    """Restyle as the model's last stage did, but draw nothing to refuse, since the gate is not refitted."""
+    recorded = {field.name: stage[field.name] for field in fields(AugmentationConfig) if field.name in stage}
+    return replace(AugmentationConfig(**recorded), spoiled=0, incomplete=_INCOMPLETE)
 
 
 def _encode(
     session: Session, examples: Examples, config: RefitConfig
-) -> tuple[Encoded, torch.Tensor, Outlined]:
+) -> tuple[Encoded, torch.Tensor, Outlined | None]:
     """Return what `fit_linear_heads` takes. Half the renderings are restyled, and half are as they came."""
     size = session.manifest.input_size
 
@@ -141,12 +157,17 @@ def _encode(
     outlined = [
         (each.feature_map, each.example.maps[2]) for each in unchanged if each.feature_map is not None
     ]
-    return Encoded(*default_collate(rows)), torch.from_numpy(gaps), Outlined(*default_collate(outlined))
+    lesions = Outlined(*default_collate(outlined)) if outlined else None
+    return Encoded(*default_collate(rows)), torch.from_numpy(gaps), lesions
 
 
 def _unfitted(base: Manifest, name: str, training: dict[str, Any]) -> Manifest:
     """Return the manifest of `base` without the thresholds, calibration and figures of its old heads."""
     names = [spec.name for spec in base.findings]
     blank = declare_findings(base, names, frontal_from=thresholds_of(base).frontal_from)
-    update = {"name": name, "training": training, "calibration": Calibration(), "figures": {}}
-    return blank.model_copy(update={**update, "narrow_weights": base.narrow_weights})
+    # Export's check of the graph against PyTorch was of the old heads. Only its precision still holds.
+    int8: Any = base.figures.get("int8", {})
+    figures = {"int8": {"activations": int8["activations"]}} if "activations" in int8 else {}
+    kept = {"narrow_weights": base.narrow_weights, "thresholds": base.thresholds}
+    update = {"name": name, "training": training, "calibration": Calibration(), "figures": figures}
+    return blank.model_copy(update=update | kept)

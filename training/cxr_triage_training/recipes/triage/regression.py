@@ -37,7 +37,7 @@ class Outlined(NamedTuple):
 
 
 def fit_linear_heads(
-    films: Encoded, gaps: Tensor, outlined: Outlined, config: RefitConfig
+    films: Encoded, gaps: Tensor, outlined: Outlined | None, config: RefitConfig
 ) -> tuple[Heads, Heads]:
     """Return the heads of the findings and of the classes.
 
@@ -67,7 +67,7 @@ def fit_linear_heads(
             + config.consistency * linear(gaps, finding_weights).square().sum(1).mean()
             + config.weight_decay / 2 * weights.square().sum()
         )
-        if attention:
+        if attention and outlined:
             total = total + attention * _attention_loss(class_weights[_DISEASES], outlined)
         total.backward()
         return total
