@@ -1,15 +1,16 @@
 from dataclasses import replace
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
 from cxr_triage.errors import SetupError
 from cxr_triage.imaging import square
-from cxr_triage.inference.bundle import SHIPPED, Bundle
+from cxr_triage.inference.bundle import GRAPHS, SHIPPED, Bundle
 from cxr_triage.inference.manifest import FOUR_CLASSES
-from cxr_triage.inference.session import Session
+from cxr_triage.inference.session import CPU, Session
 from cxr_triage.triage.gate import View
 from cxr_triage.validation.catalog import read_catalog
 from cxr_triage_training.engine.runs import NETWORK, already_seen
@@ -159,8 +160,10 @@ def test_a_bundle_turns_back_into_a_network_that_answers_alike():
     network = Network(initial_weights(bundle).encoder(), FOUR_CLASSES, input_size=size, findings=names)
     films = np.stack([square(film, size) for film in (chest(), leg())])
     restore(network, bundle, films)
-    served = Session(bundle, device="cpu").run(films[0])["logits"]
-    assert network.eval().logits(films, batch_size=2)[0].numpy() == pytest.approx(served, abs=0.4)
+    # The GPU's graph has the same weights, without the noise of int8 activations.
+    graph = onnxruntime.InferenceSession(bundle.folder / GRAPHS["cuda"], providers=[CPU])
+    (served,) = graph.run(["logits"], {"films": films})
+    assert network.eval().logits(films, batch_size=2).numpy() == pytest.approx(served, abs=0.05)
     assert np.array_equal(list(network.finding_heads().values()), bundle.heads)
 
 

@@ -16,9 +16,9 @@ def test_it_triages_as_well_as_when_it_was_released(public_films):
     # These bounds catch a change for the worse. docs/model.md has the targets, of which some are missed.
     figures = read(public_films / "films.csv")
     assert figures["diseased_routine"].value <= 0.05
-    assert figures["normal_not_routine"].value <= 0.22
-    assert figures["urgency_auc"].value >= 0.955
-    assert figures["peak/covid"].value >= 0.7
+    assert figures["normal_not_routine"].value <= 0.18
+    assert figures["urgency_auc"].value >= 0.97
+    assert figures["peak/covid"].value >= 0.75
     assert figures["refused"].value <= 0.01
 
 

@@ -22,7 +22,7 @@ class ModelName(BaseModel):
     """The model that gave an answer."""
 
     name: str = Field(description="Its name, as `/v1/models` lists it.", examples=["ssl-transfer"])
-    version: str = Field(description="It changes with the weights and the thresholds.", examples=["2.0.0"])
+    version: str = Field(description="It changes with the weights and the thresholds.", examples=["2.1.0"])
 
 
 class LungInvolvement(BaseModel):
