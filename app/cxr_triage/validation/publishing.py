@@ -34,6 +34,12 @@ def check_destination(folder: Path, name: str, version: str | None, *, overwrite
             raise SetupError("version_in_use", f"{path.parent} is already {name} {version}. {advice}.")
 
 
+def check_not_source(folder: Path, source: Bundle) -> None:
+    """Refuse to write a new bundle over the one that it is made from."""
+    if folder.resolve() == source.folder.resolve():
+        raise SetupError("folder_in_use", f"{folder} holds the bundle that the new one is made from.")
+
+
 def publish(
     draft: Bundle,
     folder: Path,
@@ -53,8 +59,7 @@ def publish(
     """
     manifest = manifest or draft.manifest
     check_destination(folder, manifest.name, version, overwrite=overwrite)
-    if folder.resolve() == draft.folder.resolve():
-        raise SetupError("folder_in_use", f"{folder} holds the bundle that the new one is made from.")
+    check_not_source(folder, draft)
     (folder / HEADS).unlink(missing_ok=True)
     bundle = draft.copy(folder, manifest, heads)
     version = version or _unique_version(bundle.manifest)

@@ -11,6 +11,8 @@ from typer import Option
 
 RESNET50 = "resnet50.tv_in1k"
 
+Seed = Annotated[int, Option(min=0, help="Fixes every random draw.")]
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig:
@@ -24,7 +26,7 @@ class TrainConfig:
         int | None,
         Option(min=2, help="Shortens or lengthens an epoch.", show_default="one pass over the films"),
     ] = None
-    seed: Annotated[int, Option(min=0, help="Fixes every random draw.")] = 0
+    seed: Seed = 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,11 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from cxr_triage_training.engine.config import TrainConfig
+from cxr_triage_training.engine.config import Seed, TrainConfig
+
+Consistency = Annotated[
+    float, Option(min=0, help="The weight of the loss between the two renderings of each film.")
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,9 +27,7 @@ class RobustConfig(TrainConfig):
     frozen_stages: Annotated[
         int, Option(min=0, help="Leave this many of the encoder's stages as they are, to save time on a CPU.")
     ] = 0
-    consistency: Annotated[
-        float, Option(min=0, help="The weight of the loss between the two renderings of each film.")
-    ] = 1.0
+    consistency: Consistency = 1.0
     distillation: Annotated[
         float, Option(min=0, help="The weight of the loss against the teachers' answers, if there are any.")
     ] = 2.0
@@ -36,18 +38,16 @@ class RefitConfig:
     """How much `refit` learns from, and what it asks of the heads beside right answers."""
 
     pairs: Annotated[
-        int, Option(min=2, help="Pairs of restyled films to learn from, beside as many films as they are.")
+        int, Option(min=2, help="Films that are restyled twice each. Twice as many are drawn as they are.")
     ] = 8000
     weight_decay: Annotated[float, Option(min=1e-6, help="How strongly the weights are pulled to zero.")] = (
         2e-4
     )
-    consistency: Annotated[
-        float, Option(min=0, help="The weight of the loss between the two renderings of each film.")
-    ] = 0.15
+    consistency: Consistency = 0.15
     attention: Annotated[
         float, Option(min=0, help="The weight of the loss that draws a heatmap's peak into the lesion.")
     ] = 0.25
-    seed: Annotated[int, Option(min=0, help="Fixes every random draw.")] = 0
+    seed: Seed = 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -36,6 +36,11 @@ def attention_loss(scores: Tensor, regions: Tensor, chosen: Tensor) -> Tensor:
     return weighted_mean(-(inside + 1e-3).log(), chosen & (best[:, :, 0] > 0))
 
 
+def heatmap_loss(heatmaps: Tensor, regions: Tensor, chosen: Tensor) -> Tensor:
+    """Return `attention_loss` for Grad-CAM++ maps. They run from 0 to 1, so they are sharpened first."""
+    return attention_loss(heatmaps * 8, regions, chosen)
+
+
 def disagreement(values: Tensor, comparable: Tensor) -> Tensor:
     """Return the gap between the two renderings of each film, which are the two halves of a batch."""
     first, second = values.flatten(1).chunk(2)

@@ -92,7 +92,7 @@ class TriageModule(TrainingModule):
             "framing": 0.3 * losses.binary_loss(framing_logits, framing),
             "lungs": 2 * losses.lung_loss(map_logits[:, :2], maps[:, :2], has_lungs),
             "lesions": 2 * losses.lesion_loss(map_logits[:, 2], involved, lungs, has_lesions),
-            "attention": 0.3 * losses.attention_loss(heatmaps * 8, class_regions, explained),
+            "attention": 0.3 * losses.heatmap_loss(heatmaps, class_regions, explained),
             "boxes": 0.1 * losses.attention_loss(finding_maps / 4, regions, findings > 0),
             "consistency": self.config.consistency * consistency,
         }

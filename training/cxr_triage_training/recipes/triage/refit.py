@@ -18,7 +18,7 @@ from cxr_triage.validation.card import authored_text
 from cxr_triage.validation.catalog import Record, select
 from cxr_triage.validation.catalog.pixels import on_all_cores
 from cxr_triage.validation.catalog.selection import check_names, describe, training_films
-from cxr_triage.validation.publishing import check_destination, publish
+from cxr_triage.validation.publishing import check_destination, check_not_source, publish
 from cxr_triage.validation.scoring import Scorer, thresholds_of
 from cxr_triage.validation.seen import SeenFilms, digest_files, union
 from cxr_triage_training.data.sampling import EpochDataset
@@ -98,8 +98,7 @@ def _check(base: Bundle, folder: Path, train: Sequence[Record], val: Sequence[Re
     names = [spec.name for spec in manifest.findings]
     if not (names and manifest.thresholds and manifest.labels == FOUR_CLASSES):
         raise SetupError("bad_option", f"{manifest.name} is not a model that `train robust` made.")
-    if folder.resolve() == base.folder.resolve():
-        raise SetupError("folder_in_use", f"{folder} holds the bundle that the new one is made from.")
+    check_not_source(folder, base)
     check_films(train)
     if learnable_findings(train) != names:
         message = f"The train films must teach the model's own findings, and no others: {', '.join(names)}."

@@ -83,6 +83,5 @@ def fit_linear_heads(
 def _attention_loss(weights: Tensor, outlined: Outlined) -> Tensor:
     cells = outlined.maps.shape[2] * outlined.maps.shape[3]
     heatmaps = grad_cam(weights[:, :, None] / cells, outlined.maps, teach_head=True)
-    return losses.attention_loss(
-        heatmaps * 8, outlined.lesions[:, None], torch.ones(heatmaps.shape[:2], dtype=torch.bool)
-    )
+    every = torch.ones(heatmaps.shape[:2], dtype=torch.bool)
+    return losses.heatmap_loss(heatmaps, outlined.lesions[:, None], every)
