@@ -10,11 +10,12 @@ import numpy as np
 
 from benchmarks import calls
 from benchmarks.bench import CLIENTS, Bench
-from benchmarks.peers import USUAL_SIZE
+from benchmarks.peers import NETWORKS, USUAL_NETWORK, USUAL_SIZE
 from benchmarks.peers.starting import on_batching_servers, on_usual_stacks
 from benchmarks.report import Row, Rows, films_a_second, milliseconds, verdict
 from cxr_triage.cores import usable_cores
 from cxr_triage.imaging import Grey
+from cxr_triage.inference.manifest import Manifest
 from cxr_triage.inference.session import load_graph
 from cxr_triage.triage.preprocessing import preprocess
 
@@ -67,6 +68,16 @@ def _bare_rate(bench: Bench, films: Grey, *, callers: int, threads: int) -> floa
         return sum(pool.map(call_for, [bench.scale * _BARE_SECONDS] * callers))
 
 
+def networks_to_compare(model: Manifest) -> list[tuple[str, int]]:
+    """Return the usual network and size, which the targets are for, and then those nearest to the model's.
+
+    The second pair shows how much of each ratio comes from a smaller network or input alone.
+    """
+    own = model.architecture.partition(".")[0]
+    nearest = own if own in NETWORKS else USUAL_NETWORK
+    return list(dict.fromkeys([(USUAL_NETWORK, USUAL_SIZE), (nearest, model.input_size)]))
+
+
 def _with_overlay(bench: Bench) -> Rows:
     small = bench.small_forms(calls.WITH_OVERLAY)
     large = {name: calls.form(calls.WITH_OVERLAY, dicom) for name, dicom in bench.films.large_dicoms.items()}
@@ -79,12 +90,11 @@ def _with_overlay(bench: Bench) -> Rows:
 
     with bench.service() as server:
         ours = speed_of([server.port])
-    # The targets are for the usual size. The model's own size shows how much of each ratio the size explains.
-    for size in dict.fromkeys([USUAL_SIZE, bench.bundle.manifest.input_size]):
-        peers = on_usual_stacks(bench.device, size, speed_of)
-        peer = f"usual stack at {size} px"
+    for network, size in networks_to_compare(bench.bundle.manifest):
+        peers = on_usual_stacks(bench.device, network, size, speed_of)
+        peer = f"usual stack, {network} at {size} px"
         rates = {setting: speed.rate for setting, speed in peers.items()}
-        has_target = size == USUAL_SIZE
+        has_target = (network, size) == (USUAL_NETWORK, USUAL_SIZE)
         yield _rate_row(
             "Throughput with overlay", ours.rate, peer, rates, at_least=15 if has_target else None
         )

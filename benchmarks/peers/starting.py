@@ -15,7 +15,7 @@ _REQUIREMENTS = Path(__file__).with_name("requirements.txt")
 
 
 def on_usual_stacks[Result](
-    device: str, size: int, measure: Callable[[list[int]], Result]
+    device: str, network: str, size: int, measure: Callable[[list[int]], Result]
 ) -> dict[str, Result]:
     """Measure the usual stack at each setting, and return the results by setting.
 
@@ -24,9 +24,8 @@ def on_usual_stacks[Result](
     _install()
     results = {}
     for (processes, threads), layout in itertools.product(_splits(), ([], ["--channels-last"])):
-        command = _module(
-            "usual", "--device", device, "--size", str(size), "--threads", str(threads), *layout
-        )
+        options = ["--network", network, "--size", str(size), "--threads", str(threads), *layout]
+        command = _module("usual", "--device", device, *options)
         setting = f"{_in_words(processes, threads)}{', channels last' if layout else ''}"
         with ExitStack() as stack:
             servers = [stack.enter_context(launch(command, _variables(threads))) for _ in range(processes)]

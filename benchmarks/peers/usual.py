@@ -13,12 +13,14 @@ from pytorch_grad_cam import GradCAMPlusPlus
 from pytorch_grad_cam.utils.image import show_cam_on_image
 
 from benchmarks.load import HOST
-from benchmarks.peers import USUAL_SIZE, network, pictures
+from benchmarks.peers import USUAL_NETWORK, USUAL_SIZE, pictures
+from benchmarks.peers.network import build
 
 
 def main(
     *,
     port: int = 0,
+    network: str = USUAL_NETWORK,
     size: int = USUAL_SIZE,
     threads: int = 1,
     device: str = "cpu",
@@ -27,7 +29,7 @@ def main(
     """Serve a prediction and an overlay for each film."""
     torch.set_num_threads(threads)
     layout = torch.channels_last if channels_last else torch.contiguous_format
-    model = network.build().to(device, memory_format=layout)
+    model = build(network).to(device, memory_format=layout)
     cam = GradCAMPlusPlus(model=model, target_layers=[model.layer4[-1]])
     app = FastAPI()
 

@@ -56,6 +56,21 @@ def test_the_bare_session_gives_rates(bench):
     assert min(targets.bare_rates(bench).values()) > 0
 
 
+@pytest.mark.parametrize(
+    ("architecture", "size", "also"),
+    [
+        ("resnet18.tv_in1k", 192, [("resnet18", 192)]),
+        ("resnet18.tv_in1k", 224, [("resnet18", 224)]),
+        ("convnext_tiny.fb_in22k", 192, [("resnet50", 192)]),
+        ("resnet50.tv_in1k", 224, []),
+    ],
+)
+def test_the_usual_stack_is_also_timed_with_the_models_own_network(bench, architecture, size, also):
+    update = {"input_size": size, "training": {"stages": [{"architecture": architecture}]}}
+    model = bench.bundle.manifest.model_copy(update=update)
+    assert targets.networks_to_compare(model) == [("resnet50", 224), *also]
+
+
 def test_the_soak_gets_the_answer_that_it_expects_to_each_kind_of_request(bench):
     answered, *_, process = soak.measure(bench)
     assert answered[-1] == process[-1] == MET

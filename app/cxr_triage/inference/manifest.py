@@ -1,6 +1,6 @@
 """`manifest.json`: what a bundle says about itself. docs/bundles.md describes the format."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -148,6 +148,17 @@ class Manifest(_Section):
     def ignores(self) -> tuple[str, ...]:
         """Return the words for what the model does not look for, in either format."""
         return _FORMAT_1_NOT_LOOKED_FOR if self.format == 1 else self.not_looked_for
+
+    @property
+    def stages(self) -> list[dict[str, Any]]:
+        """Return the record of each stage of training, first to last, or one empty record."""
+        recorded: Any = self.training.get("stages")
+        return recorded or [{}]
+
+    @property
+    def architecture(self) -> str:
+        """Return timm's name for the encoder, or nothing if it was not recorded."""
+        return str(self.stages[0].get("architecture", ""))
 
     def probabilities(self, logits: NDArray[np.floating]) -> dict[str, float]:
         """Return one film's calibrated class probabilities, by label."""

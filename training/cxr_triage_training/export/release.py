@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -47,10 +46,6 @@ def release(
     network, training = finished_network(run)
     name = folder.resolve().name
     check_destination(folder, name, version, overwrite=overwrite)
-    last_stage: Any = (training.get("stages") or [{}])[-1]
-    films = select(films, without=last_stage.get("without", []), strict=False)
-    train = training_films(films)
-    val = select(films, splits=["val"]) if network.triage else [f for f in films if f.split == "val"]
     manifest = Manifest(
         name=name,
         version="1.0.0",
@@ -59,6 +54,9 @@ def release(
         input_size=network.input_size,
         training=training,
     )
+    films = select(films, without=manifest.stages[-1].get("without", []), strict=False)
+    train = training_films(films)
+    val = select(films, splits=["val"]) if network.triage else [f for f in films if f.split == "val"]
     if network.triage:
         manifest = declare_findings(manifest, network.findings, frontal_from=frontal_from)
     ranges, checks = (_sample(part, samples, network.input_size) for part in (train, val or train))

@@ -23,12 +23,12 @@ _FILTER_SCALE = 0.02
 
 def initial_weights(bundle: Bundle) -> InitialWeights:
     """Return a bundle's history and a blank encoder of its architecture, for `restore` to fill."""
-    stages: Any = bundle.manifest.training.get("stages") or [{}]
-    architecture = stages[0].get("architecture", "")
+    architecture = bundle.manifest.architecture
     if "resnet" not in architecture or bundle.manifest.thresholds is None:
         raise SetupError("unknown_start", f"{bundle.folder} is not a ResNet that `train robust` made.")
     restored = {"stage": "restore", "weights": f"sha256:{bundle.manifest.checksums[WEIGHTS]}"}
-    return InitialWeights([*stages, restored], lambda: Encoder(architecture, pretrained=False))
+    history = [*bundle.manifest.stages, restored]
+    return InitialWeights(history, lambda: Encoder(architecture, pretrained=False))
 
 
 @torch.no_grad()

@@ -61,7 +61,7 @@ def refit(
 ) -> tuple[Bundle, list[str]]:
     """Write `base` with heads from the train split and thresholds from val. Notes say what falls short."""
     name = folder.resolve().name
-    stages: Any = base.manifest.training.get("stages") or [{}]
+    stages = base.manifest.stages
     check_names(without, records)
     without = sorted({*without, *stages[-1].get("without", [])})
     records = select(records, without=without, strict=False)
