@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import asdict, replace
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -132,11 +133,17 @@ def test_single_backbones_are_added_to_earlier_results(tmp_path, monkeypatch):
     earlier["data"] = Benchmark(home, elsewhere, 32).describe()
     earlier["plan"] |= {"fine_tuning": asdict(plan.fine_tuning), "shortest_epoch": 8}
     (tmp_path / "results.json").write_text(json.dumps({"ssl-transfer": earlier}))
+
+    def add_a_row_meanwhile(_):
+        earlier["backbones"]["ResNet50"] = earlier["backbones"]["ResNet18"]
+        (tmp_path / "results.json").write_text(json.dumps({"ssl-transfer": earlier}))
+
+    monkeypatch.setattr(import_module("cxr_triage_training.cli.reproduce"), "_say", add_a_row_meanwhile)
     run(*command, nih)
 
     results = results_in(tmp_path, "ssl-transfer")
     assert results["methods"] == earlier["methods"]
-    assert results["backbones"]["ResNet50"] == earlier["backbones"]["ResNet50"]
+    assert results["backbones"]["ResNet50"] == earlier["backbones"]["ResNet18"]
     assert [np.sum(results["backbones"][name]["confusion"]) for name in ("ResNet101", "CheXNet")] == [8, 8]
     assert sorted(folder.name for folder in runs.iterdir()) == ["chexnet", "resnet101"]
     stages = json.loads((runs / "chexnet" / "labels-100" / "run.json").read_text())

@@ -64,7 +64,7 @@ def ssl_transfer(
 
     comparison = Comparison(runs, films, others, plan, chexnet=source, announce=_say)
     if backbone:
-        results = comparison.add_backbones(read_results(report or runs).get("ssl-transfer"))
+        results = comparison.add_backbones(lambda: read_results(report or runs).get("ssl-transfer"))
     else:
         results = comparison.run()
     _publish(report or runs, {"ssl-transfer": results})

@@ -11,7 +11,7 @@ from cxr_triage.validation.catalog import Record, select
 from cxr_triage.validation.catalog.pixels import load_films
 from cxr_triage.validation.catalog.selection import describe, training_films
 from cxr_triage_training.engine.config import FineTuneConfig
-from cxr_triage_training.engine.runs import InitialWeights
+from cxr_triage_training.engine.runs import History, InitialWeights
 from cxr_triage_training.experiments.chexnet import learnable_findings, load_chexnet, train_chexnet
 from cxr_triage_training.experiments.presets import CHEXNET, SslTransferPlan
 from cxr_triage_training.experiments.scorer import EpochScorer
@@ -128,10 +128,19 @@ class Comparison:
         """Train and score every method and every backbone of the plan."""
         methods = {name: self._run_method(name) for name in METHODS}
         results = {"plan": asdict(self.plan), "data": self.benchmark.describe(), "methods": methods}
-        return self._with_backbones(results)
+        return _with_backbones(results, *self._run_backbones(methods))
 
-    def add_backbones(self, earlier: dict[str, Any] | None) -> dict[str, Any]:
+    def add_backbones(self, read_earlier: Callable[[], dict[str, Any] | None]) -> dict[str, Any]:
         """Train and score just the plan's backbones, and put their rows into earlier results."""
+        scores, histories = self._run_backbones(self._comparable(read_earlier())["methods"])
+        # Another command may have added its own rows in the hours that these took.
+        earlier = self._comparable(read_earlier())
+        backbones = dict(earlier["plan"]["backbones"]) | dict(self.plan.backbones)
+        plan = {**earlier["plan"], "backbones": [*backbones.items()]}
+        return _with_backbones({**earlier, "plan": plan}, scores, histories)
+
+    def _comparable(self, earlier: dict[str, Any] | None) -> dict[str, Any]:
+        """Return the earlier results, if new rows would compare with theirs."""
         if earlier is None:
             raise SetupError(
                 "no_results", "--backbone adds to the results of a whole run, and --report has none."
@@ -143,13 +152,10 @@ class Comparison:
                 "The earlier results come from other films or another preset, so the rows would not compare."
             )
             raise SetupError("changed_run", message)
-        backbones = dict(earlier["plan"]["backbones"]) | dict(self.plan.backbones)
-        return self._with_backbones(
-            {**earlier, "plan": {**earlier["plan"], "backbones": [*backbones.items()]}}
-        )
+        return earlier
 
-    def _with_backbones(self, results: dict[str, Any]) -> dict[str, Any]:
-        """Add each backbone's scores to the results, and the history of the weights that it started from."""
+    def _run_backbones(self, methods: dict[str, Any]) -> tuple[dict[str, Any], dict[str, History]]:
+        """Return each backbone's scores, and the history of the weights that it started from."""
         if self.chexnet_films:
             self.announce(f"{CHEXNET}: training on findings")
             run = self._folder(CHEXNET) / "findings"
@@ -157,17 +163,11 @@ class Comparison:
             starts = {**self.starts, CHEXNET: InitialWeights.of(run)}
         else:
             starts = self.starts
-        scores = dict(results.get("backbones", {}))
+        scores = {}
         for name, start in starts.items():
             is_transfer = start.history == InitialWeights.of(self.plan.architecture).history
-            scores[name] = (
-                results["methods"]["Transfer"]["100%"] if is_transfer else self._fine_tune(name, start)
-            )
-        histories = results.get("starts", {}) | {name: start.history for name, start in starts.items()}
-        given = results.get("chexnet_weights_given", False)
-        if CHEXNET in starts:
-            given = starts[CHEXNET].history[0]["weights"] not in ("published", "random")
-        return {**results, "chexnet_weights_given": given, "backbones": scores, "starts": histories}
+            scores[name] = methods["Transfer"]["100%"] if is_transfer else self._fine_tune(name, start)
+        return scores, {name: start.history for name, start in starts.items()}
 
     def _run_method(self, name: str) -> dict[str, Any]:
         """Run a method's self-supervised stage, if it has one, and fine-tune on each share of the labels."""
@@ -189,3 +189,17 @@ class Comparison:
 
     def _folder(self, name: str) -> Path:
         return self.folder / name.lower().replace(" ", "-")
+
+
+def _with_backbones(
+    results: dict[str, Any], scores: dict[str, Any], histories: dict[str, History]
+) -> dict[str, Any]:
+    given = results.get("chexnet_weights_given", False)
+    if CHEXNET in histories:
+        given = histories[CHEXNET][0]["weights"] not in ("published", "random")
+    return {
+        **results,
+        "chexnet_weights_given": given,
+        "backbones": results.get("backbones", {}) | scores,
+        "starts": results.get("starts", {}) | histories,
+    }
